@@ -6,8 +6,8 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from functools import partial
 from typing import Any, TypeVar
 
-from snoek_engine.executable import Call, Executable, as_array
-from snoek_engine.tensor import Tensor
+from snoek_engine.executable import Call, Executable
+from snoek_engine.tensor import snapshot
 
 Result = TypeVar("Result")
 
@@ -29,10 +29,6 @@ class Background:
 
     def finish(self) -> None:
         self._executor.shutdown()
-
-
-def snapshot(name: str, value: Any) -> Tensor:
-    return (value if isinstance(value, Tensor) else Tensor(as_array(name, value))).deep_copy()
 
 
 def prepare(

@@ -16,7 +16,6 @@ from snoek_engine.config import BackendType, WorkerConfig
 from snoek_engine.model import Model
 from snoek_engine.operators import Array
 from snoek_engine.program import Run, Steps
-from snoek_proto import InvalidInput
 
 Call = tuple[Run, list[Array]]
 
@@ -45,6 +44,7 @@ class Executable:
         self._contract = self.model.inputs
         self._input_names, self._output_names = self._contract.names, self.model.outputs.names
         self._accepted: dict[object, Run] = {}
+        self._array_types = self._backend.array_types
         self._samples = self.model.samples
         unseeded = 0 if self.model.seeded else secrets.randbits(63)
         self._keys = itertools.count(_first_key(unseeded if config.seed is None else config.seed))
@@ -62,8 +62,8 @@ class Executable:
         """What to run, if the inputs meet the contract."""
         form: tuple[object, ...] = ()
         for name, array in inputs.items():
-            if type(array) is not np.ndarray:
-                return self.check({n: as_array(n, x) for n, x in inputs.items()}, key)
+            if type(array) not in self._array_types:
+                return self.check({n: self._backend.accept(n, x) for n, x in inputs.items()}, key)
             form += name, array.dtype, array.shape
         run = self._accepted.get(form)
         if run is None:  # the full check takes longer than a small model
@@ -97,12 +97,6 @@ class Executable:
 
 def _first_key(seed: int) -> int:
     return operator.index(seed) * SEED_SPACING % 2**62
-
-
-def as_array(name: str, value: Any) -> Array:
-    if not hasattr(value, "__array__"):
-        raise InvalidInput(f"Input {name!r} needs a numpy array or a Tensor, got {type(value)}.")
-    return np.asarray(value)
 
 
 def _with_extra_outputs(model: Model, extra: tuple[str, ...]) -> Model:

@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from snoek_engine.devices import Buffer, DeviceType
 from snoek_engine.operators import Array
-from snoek_proto import SnoekError
+from snoek_proto import InvalidInput, SnoekError
 
 _changing = threading.RLock()  # a run's thread fills tensors in while their owners use them
 
@@ -203,3 +203,13 @@ class Tensor:
 
     def _end(self, reason: str) -> None:
         self._replace(reason, None)
+
+
+def as_array(name: str, value: Any) -> Array:
+    if not hasattr(value, "__array__"):
+        raise InvalidInput(f"Input {name!r} needs a numpy array or a Tensor, got {type(value)}.")
+    return np.asarray(value)
+
+
+def snapshot(name: str, value: Any) -> Tensor:
+    return (value if isinstance(value, Tensor) else Tensor(as_array(name, value))).deep_copy()

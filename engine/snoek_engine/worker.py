@@ -8,7 +8,7 @@ from functools import partial
 from typing import Any, Self
 
 from snoek_engine.backends import choose_backend
-from snoek_engine.background import Background, prepare, snapshot
+from snoek_engine.background import Background, prepare
 from snoek_engine.config import BackendType, WorkerConfig
 from snoek_engine.devices import DeviceType
 from snoek_engine.executable import Call, Executable
@@ -16,7 +16,7 @@ from snoek_engine.inputs import Input, Inputs, by_name, input_name, output_name
 from snoek_engine.model import Model
 from snoek_engine.operators import Array
 from snoek_engine.state import RecurrentState
-from snoek_engine.tensor import Loan, Tensor
+from snoek_engine.tensor import Loan, Tensor, snapshot
 
 Outputs = Sequence[Array]
 

@@ -124,7 +124,7 @@ def test_definitions_that_take_over_get_the_weights_back_from_their_packed_form(
     with watching() as seen:
         assert_close(worker_of(model).execute_and_wait(inputs), oracle(model, inputs))
     assert seen.host.count("FusedConv") == 3
-    assert "run in numpy" in caplog.text
+    assert "run one by one" in caplog.text
 
 
 STILL_NATIVE = {

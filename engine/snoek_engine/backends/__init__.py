@@ -7,12 +7,15 @@ from types import SimpleNamespace
 from typing import Any
 from weakref import WeakKeyDictionary
 
+import numpy as np
 import onnx_ir as ir
 
 from snoek_engine.config import BackendType, WorkerConfig
 from snoek_engine.devices import NO_CUDA, DeviceType
 from snoek_engine.model import Model
+from snoek_engine.operators import Array
 from snoek_engine.program import Program, interpret
+from snoek_engine.tensor import as_array
 from snoek_proto import Unavailable
 
 
@@ -36,6 +39,8 @@ def choose_backend(
 
 
 class Backend(ABC):
+    array_types: tuple[type, ...] = (np.ndarray,)  # what its programs take as they are
+
     def __init__(self) -> None:
         self._programs: WeakKeyDictionary[Model, Program] = WeakKeyDictionary()
         self._lock = threading.Lock()
@@ -46,6 +51,10 @@ class Backend(ABC):
             if model not in self._programs:
                 self._programs[model] = self.compile(model.graph)
             return self._programs[model]
+
+    def accept(self, name: str, value: Any) -> Array:
+        """An input, as one of `array_types`."""
+        return as_array(name, value)
 
     @abstractmethod
     def compile(self, graph: ir.Graph) -> Program: ...

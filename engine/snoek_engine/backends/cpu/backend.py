@@ -1,28 +1,17 @@
-"""Turns a graph into native segments, with host steps between them where there is no kernel."""
-
-from collections import defaultdict
-from functools import partial
+"""The CPU backend: numba kernels over one arena."""
 
 import onnx_ir as ir
 
 from snoek_engine.backends import Backend
 from snoek_engine.backends.cpu.library import library
-from snoek_engine.backends.cpu.lowering import lower
+from snoek_engine.backends.cpu.lowering import LOWERINGS
 from snoek_engine.backends.cpu.memory import Weights
-from snoek_engine.backends.cpu.planning import Member
-from snoek_engine.backends.cpu.segment import Segment
+from snoek_engine.backends.cpu.planning import CpuPlanner
 from snoek_engine.backends.cpu.workspace import Workspace
+from snoek_engine.backends.planned.staging import Staging
 from snoek_engine.config import WorkerConfig
-from snoek_engine.program import HostStep, Program, Step, operands, program_of
+from snoek_engine.program import Program
 from snoek_engine.rewrites.fusion import fuse
-
-# What exporters compute sizes with. None of these makes a result much larger than its operands.
-SIZE_ARITHMETIC = {
-    *("Add", "Ceil", "Div", "Floor", "Max", "Min", "Mod", "Mul", "Neg", "Pow", "Reciprocal"),
-    *("ReduceProd", "Sqrt", "Sub", "Equal", "Greater", "Less", "Not", "Where"),
-    *("Cast", "Concat", "Gather", "Identity", "Reshape", "Slice", "Split", "Squeeze", "Unsqueeze"),
-}
-MAX_SIZES = 64  # values in a constant that takes part in such arithmetic
 
 
 class CpuBackend(Backend):
@@ -32,60 +21,9 @@ class CpuBackend(Backend):
 
     def compile(self, graph: ir.Graph) -> Program:
         weights = Weights()
-        program = _program(weights, fuse(graph))
+        program = Staging(LOWERINGS, weights, CpuPlanner).program(fuse(graph))
         weights.seal()
         return program
 
     def workspace(self, config: WorkerConfig) -> Workspace:
         return Workspace(config)
-
-
-def _program(weights: Weights, graph: ir.Graph) -> Program:
-    """Even stages are segments and odd ones host steps. Each node takes the earliest it can."""
-    stages: defaultdict[int, list[Member]] = defaultdict(list)
-    stage_of: dict[ir.Value, int] = {}
-    last_stage: dict[ir.Value, int] = {}
-    sizes: set[ir.Value] = set()
-    for node in graph:
-        read = operands(node)
-        measures = node.op_type in ("Shape", "Size") and read[0].const_value is None
-        on_sizes = measures or _is_size_arithmetic(node, sizes)
-        step = HostStep(node, partial(_program, weights))
-        member = Member(node, step, None if on_sizes else lower(node, weights), measures)
-        stage = max((stage_of.get(value, 0) for value in read), default=0)
-        if on_sizes or member.lowered:
-            # A size that a kernel computes is known only once its segment has run.
-            waits = (stage_of[v] + 1 for v in member.sizes if v in stage_of and v not in sizes)
-            stage = max([stage, *waits])
-            stage += stage % 2
-        else:
-            stage |= 1
-        stages[stage].append(member)
-        stage_of |= dict.fromkeys(node.outputs, stage)
-        sizes.update(node.outputs if on_sizes else ())
-        last_stage |= {value: max(stage, last_stage.get(value, 0)) for value in read}
-
-    steps: list[Step] = []
-    for stage, members in sorted(stages.items()):
-        if stage % 2:
-            steps += [member.step for member in members]
-            continue
-        made = [value for member in members for value in member.step.outputs]
-        needed = dict.fromkeys(v for member in members for v in operands(member.node))
-        inputs = [v for v in needed if stage_of.get(v) != stage and v.const_value is None]
-        outputs = [v for v in made if v.is_graph_output() or last_stage.get(v, 0) > stage]
-        if (
-            len(stages) == 1
-            and set(outputs) == set(graph.outputs)
-            and set(inputs) <= set(graph.inputs)
-        ):
-            inputs, outputs = list(graph.inputs), list(graph.outputs)  # so it needs no wiring
-        steps.append(Segment(members, inputs, outputs, weights))
-    return program_of(graph, steps)
-
-
-def _is_size_arithmetic(node: ir.Node, sizes: set[ir.Value]) -> bool:
-    return node.op_type in SIZE_ARITHMETIC and all(
-        value in sizes or (value.const_value is not None and value.const_value.size <= MAX_SIZES)
-        for value in operands(node)
-    )

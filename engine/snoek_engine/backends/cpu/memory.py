@@ -11,7 +11,7 @@ import numpy as np
 import onnx_ir as ir
 
 from snoek_engine.backends.cpu.target import PANEL, SLACK
-from snoek_engine.backends.cpu.views import FLOAT, Shape
+from snoek_engine.backends.planned.views import FLOAT, Shape
 from snoek_engine.operators import Array
 from snoek_engine.program import constant
 

@@ -1,118 +1,46 @@
-"""Plans a segment for concrete shapes, in one pass. Arithmetic on sizes never reaches the tape."""
+"""Plans a segment as a tape of CPU kernels. Large batches of images go through it in turns."""
 
-import struct
 from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 import onnx_ir as ir
 
-from snoek_engine.backends.cpu.lowering import Lowered
-from snoek_engine.backends.cpu.memory import Weights
 from snoek_engine.backends.cpu.stretches import find_stretches
-from snoek_engine.backends.cpu.tape import NoKernel, OverLimit, Tape
-from snoek_engine.backends.cpu.views import Shape, View, dense_strides, shape_only
+from snoek_engine.backends.cpu.tape import Tape
 from snoek_engine.backends.cpu.workspace import Plan
-from snoek_engine.operators import Array
-from snoek_engine.program import HostStep, constant
-from snoek_proto import InvalidInput
-
-Form = tuple[Shape, np.dtype[Any], bytes | None]  # the bytes are there if they are read as sizes
+from snoek_engine.backends.planned.arena import NoKernel
+from snoek_engine.backends.planned.planning import Form, Member, Planner, Values
 
 
-@dataclass(frozen=True)
-class Member:
-    """A node of a segment."""
-
-    node: ir.Node
-    step: HostStep
-    lowered: Lowered | None  # None for arithmetic on sizes, which `step` does while planning
-    measures: bool  # it reads only its operand's shape
-
-    @property
-    def tensors(self) -> list[ir.Value]:
-        """What its kernels read."""
-        return [] if self.lowered is None else list(filter(None, self.lowered.tensors))
-
-    @property
-    def sizes(self) -> list[ir.Value]:
-        """What must be known to plan it."""
-        read = self.step.inputs if self.lowered is None else self.lowered.sizes
-        return [] if self.measures else list(filter(None, read))
-
-
-class Planner:
-    def __init__(
-        self,
-        members: Sequence[Member],
-        inputs: Sequence[ir.Value],
-        outputs: Sequence[ir.Value],
-        weights: Weights,
-    ) -> None:
-        self._members, self._inputs, self._outputs = members, inputs, outputs
-        self._weights = weights  # plans point into them
-        self._last_use = {v: i for i, member in enumerate(members) for v in member.tensors}
-        self._last_use |= dict.fromkeys(outputs, len(members))
-        self._stored = {v: weights.shared(v) for v in self._last_use if v.const_value is not None}
-        self._known = {v: c for m in members for v in m.sizes if (c := constant(v)) is not None}
-        self._stretches = find_stretches([member.node for member in members])
-
+class CpuPlanner(Planner):
     @cached_property
-    def _constants(self) -> dict[ir.Value, View]:
-        """Not made earlier, because weights have no address until all of them are known."""
-        return {
-            value: View(None, x.address, x.shape, dense_strides(x.shape), x.dtype)
-            for value, x in self._stored.items()
-        }
+    def stretches(self) -> dict[int, int]:
+        return find_stretches([member.node for member in self.members])
 
-    def plan(self, limit: int, threads: int, *forms: Form) -> Plan | None:
-        """None where the shapes are wrong, or no kernel covers them."""
-        tape = Tape(limit, threads)
-        values = _Values(tape, dict(self._known), self._constants, self._last_use)
-        try:
-            inputs = [values.receive(v, form) for v, form in zip(self._inputs, forms, strict=True)]
-            start = 0
-            while start < len(self._members):
-                end = self._stretches.get(start, start + 1)
-                values.compute_all(self._members[start:end], start)
-                start = end
-            outputs = [values.export(value) for value in self._outputs]
-        except OverLimit as error:
-            shapes = ", ".join(str(list(form[0])) for form in forms)
-            raise InvalidInput(f"A run on shapes {shapes} {error}.") from None
-        except (ValueError, IndexError, struct.error):
+    def plan(self, terms: tuple[int, int], *forms: Form) -> Plan | None:
+        tape = Tape(*terms)
+        if (ends := self._trace(_InTurns(tape, self), forms)) is None:
             return None
         code = tape.constant(np.frombuffer(b"".join(tape.rows), np.uint8))
         sizes = tape.rows, tape.work, tape.arena, tape.scratch
-        return Plan(code.address, *sizes, inputs, outputs, (tape.constants, self._weights))
+        return Plan(code.address, *sizes, *ends, (tape.constants, self._weights))
 
 
-class _Values:
-    """Where each value is, or what it is, at one point of planning."""
+class _InTurns(Values):
+    _tape: Tape
 
-    def __init__(
-        self,
-        tape: Tape,
-        known: dict[ir.Value, Array],
-        constants: dict[ir.Value, View],
-        last_use: dict[ir.Value, int],
-    ) -> None:
-        self._tape, self._known, self._constants, self._last_use = tape, known, constants, last_use
-        self._views: dict[ir.Value, View] = {}
-        self._shapes: dict[ir.Value, Shape] = {}
+    def __init__(self, tape: Tape, planner: CpuPlanner) -> None:
+        super().__init__(tape, planner)
+        self._stretches = planner.stretches
 
-    def receive(self, value: ir.Value, form: Form) -> View | None:
-        shape, dtype, content = form
-        self._shapes[value] = shape
-        if content is not None:
-            self._known[value] = np.frombuffer(content, dtype).reshape(shape)
-        if value in self._last_use:
-            self._place(value, self._tape.new(shape, dtype=dtype))
-        return self._views.get(value)
+    def compute_all(self, members: Sequence[Member], start: int = 0) -> None:
+        while start < len(members):
+            end = self._stretches.get(start, start + 1)
+            self._compute_stretch(members[start:end], start)
+            start = end
 
-    def compute_all(self, members: Sequence[Member], start: int) -> None:
+    def _compute_stretch(self, members: Sequence[Member], start: int) -> None:
         """Plan one node, or a stretch."""
         if len(members) > 1:
             entry = members[0].node.inputs[0]
@@ -124,12 +52,7 @@ class _Values:
             if turn < images:
                 self._compute_in_turns(members, start, entry, turn)
                 return
-        self._compute_each(members, start)
-
-    def _compute_each(self, members: Sequence[Member], start: int) -> None:
-        for position, member in enumerate(members, start):
-            self._compute(member)
-            self._tape.release(position)
+        super().compute_all(members, start)
 
     def _compute_in_turns(
         self, members: Sequence[Member], start: int, entry: ir.Value, turn: int
@@ -142,7 +65,7 @@ class _Values:
         with tape.recording() as replay:
             entrance = tape.new((turn, *batch.shape[1:]), batch.order, batch.dtype)
             self._place(entry, entrance)
-            self._compute_each(members, start)
+            super().compute_all(members, start)
         exits = [self._views[value] for value in leaving]
         if any(view.ndim != 4 or view.shape[0] != turn for view in (entrance, *exits)):
             raise NoKernel("these are not batches of images after all")
@@ -156,67 +79,3 @@ class _Values:
         for value, view in zip([entry, *leaving], [batch, *results], strict=True):
             self._place(value, view)
         tape.release(end - 1)
-
-    def _compute(self, member: Member) -> None:
-        step, lowered = member.step, member.lowered
-        if lowered is None:
-            read = self._outline if member.measures else self._known.__getitem__
-            arrays = [None if value is None else read(value) for value in step.inputs]
-            for value, array in zip(step.outputs, step.evaluate(arrays), strict=True):
-                self._known[value], self._shapes[value] = array, array.shape
-            return
-        views = [None if value is None else self._view(value) for value in lowered.tensors]
-        sizes = [None if value is None else self._known[value] for value in lowered.sizes]
-        if lowered.takes_empty or not any(view and 0 in view.shape for view in views):
-            made = lowered.plan(self._tape, *views, *sizes)
-        else:
-            made = self._empty_results(step)
-        for value, view in zip(
-            step.outputs, [made] if isinstance(made, View) else made, strict=True
-        ):
-            self._place(value, view)
-
-    def _empty_results(self, step: HostStep) -> list[View]:
-        """An empty operand mostly gives empty results, whose shapes its definition knows."""
-
-        def stand_in(value: ir.Value) -> Array:
-            assert value.dtype is not None
-            shape = (
-                self._shapes[value]
-                if value.const_value is None
-                else value.const_value.shape.numpy()
-            )
-            return np.broadcast_to(np.zeros((), value.dtype.numpy()), shape)
-
-        arrays = [v and (self._known[v] if v in self._known else stand_in(v)) for v in step.inputs]
-        results = step.run(arrays, self._tape)
-        if any(array.size for array in results):
-            raise NoKernel("an operand is empty")
-        return [self._tape.new(array.shape, dtype=array.dtype) for array in results]
-
-    def export(self, value: ir.Value) -> View | Array:
-        view = self._views.get(value)
-        if view is None:
-            return self._known[value]
-        if view.size == 0:
-            return np.empty(view.shape, view.dtype)
-        if view.buffer is None:
-            return self._tape.copy(view, self._tape.new(view.shape, dtype=view.dtype))
-        return self._tape.dense(view)
-
-    def _place(self, value: ir.Value, view: View) -> None:
-        if value.dtype is None or view.dtype != value.dtype.numpy():
-            raise NoKernel("the kernels were chosen for another type")
-        self._views[value], self._shapes[value] = view, view.shape
-        if view.buffer is not None:
-            view.buffer.last_use = max(view.buffer.last_use, self._last_use.get(value, 0))
-
-    def _view(self, value: ir.Value) -> View:
-        if value in self._views:
-            return self._views[value]
-        if value in self._constants:
-            return self._constants[value]
-        return self._tape.constant(self._known[value])
-
-    def _outline(self, value: ir.Value) -> Array:
-        return shape_only(self._shapes[value])

@@ -1,8 +1,7 @@
-"""Records kernel calls for one set of shapes, and places their tensors in the arena."""
+"""Records kernel calls for one set of shapes."""
 
 import math
 import struct
-from bisect import insort
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cache
@@ -13,34 +12,22 @@ import numpy as np
 
 from snoek_engine.backends.cpu.calls import ARENA, Copy, Header, Matrix, Nest
 from snoek_engine.backends.cpu.library import library
-from snoek_engine.backends.cpu.memory import aligned_size, allocate
-from snoek_engine.backends.cpu.views import FLOAT, Buffer, Shape, View, dense_strides, loops
+from snoek_engine.backends.cpu.memory import ALIGNMENT, aligned_size, allocate
+from snoek_engine.backends.planned.arena import Arena
+from snoek_engine.backends.planned.views import View, dense_strides, loops
 from snoek_engine.operators import Array
-from snoek_proto import SnoekError
 
 Record = tuple[Any, ...]  # one of the records in `calls`
-_OFFSET = attrgetter("offset")
 
 
-class NoKernel(ValueError):
-    """The kernels do not cover these shapes; the operators' own definitions take over."""
-
-
-class OverLimit(SnoekError):
-    """The plan needs more of the arena than is allowed."""
-
-
-class Tape:
+class Tape(Arena):
     def __init__(self, limit: int, threads: int) -> None:
+        super().__init__(limit, ARENA, ALIGNMENT)
         self.threads = threads  # the most that may play it
         self.rows: list[bytes] = []
         self.work = 0  # multiply-adds, roughly: whether other threads are worth waking
-        self.arena = 0
         self.scratch = 0  # bytes that each thread needs for itself
         self.constants: list[Array] = []  # rows hold bare addresses, so these must outlive them
-        self.limit = limit
-        self._live: list[Buffer] = []  # by offset
-        self._placed: list[Buffer] = []
 
     def add(
         self,
@@ -76,32 +63,9 @@ class Tape:
         yield replay
         rows, more_work = self.rows[start:], self.work - work
         self.rows[start:], self.work = [], work
-        self._live = sorted({*self._live, *self._placed[placed:]}, key=_OFFSET)
-
-    def new(self, shape: Shape, order: Shape | None = None, dtype: np.dtype[Any] = FLOAT) -> View:
-        """An uninitialised tensor in the first gap that fits, with its axes in `order`."""
-        size, offset = aligned_size(math.prod(shape) * dtype.itemsize), 0
-        for other in self._live:
-            if other.offset - offset >= size:
-                break
-            offset = max(offset, other.offset + other.size)
-        self._check(offset + size)
-        buffer = Buffer(offset, size)
-        insort(self._live, buffer, key=_OFFSET)
-        self._placed.append(buffer)
-        self.arena = max(self.arena, offset + size)
-        return View(buffer, ARENA + offset, shape, dense_strides(shape, order), dtype)
-
-    def _check(self, size: int) -> None:
-        if size > self.limit:
-            raise OverLimit(f"needs over {size:,} bytes of memory; the limit is {self.limit:,}")
-
-    def release(self, position: int) -> None:
-        """Free the buffers that no node after this position reads."""
-        self._live = [buffer for buffer in self._live if buffer.last_use > position]
+        self._live = sorted({*self._live, *self._placed[placed:]}, key=attrgetter("offset"))
 
     def constant(self, array: Array) -> View:
-        """A small array that is known while planning."""
         memory, address = allocate(array.nbytes)
         memory.view(array.dtype)[:] = array.ravel()
         self.constants.append(memory)
@@ -128,19 +92,6 @@ class Tape:
         )
         self.add(Copy(target.dtype.itemsize, *ends, nest, rows[0], columns[0]), steps)
         return target
-
-    def dense(self, view: View, order: Shape | None = None) -> View:
-        """The same tensor with no gaps and its axes in `order`, copied only if it must be."""
-        strides = dense_strides(view.shape, order)
-        if strides == view.strides:
-            return view
-        if view.transpose(order or range(view.ndim)).is_dense:  # only axes of size 1 differ
-            return view.with_axes(view.shape, strides)
-        return self.copy(view, self.new(view.shape, order, view.dtype))
-
-    def dense_rows(self, view: View) -> View:
-        """The same tensor with no gaps along its last axis."""
-        return view if view.shape[-1] == 1 or view.strides[-1] == 1 else self.dense(view)
 
 
 @cache

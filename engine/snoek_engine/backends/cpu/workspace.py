@@ -16,7 +16,7 @@ from snoek_engine.backends.cpu.calls import ARENA, Header, Play, team_bytes
 from snoek_engine.backends.cpu.library import library
 from snoek_engine.backends.cpu.memory import allocate
 from snoek_engine.backends.cpu.target import SLACK
-from snoek_engine.backends.cpu.views import View
+from snoek_engine.backends.planned.views import View
 from snoek_engine.config import WorkerConfig
 from snoek_engine.operators import Array
 
@@ -58,6 +58,7 @@ class _Binding(NamedTuple):
 class Workspace:
     def __init__(self, config: WorkerConfig) -> None:
         self.limit, self.threads = config.memory_limit, config.threads
+        self.terms = self.limit, self.threads  # what its plans depend on
         self._play = library().play
         self._memory, self._address = allocate(0)
         self._touched = 0

@@ -3,12 +3,12 @@
 from snoek_engine.backends.cpu.lowering import (  # noqa: F401 (they register themselves)
     convolution,
     elementwise,
-    movement,
+    indexing,
     products,
     recurrent,
     rows,
     sampling,
 )
-from snoek_engine.backends.cpu.lowering.registry import Lowered, lower
+from snoek_engine.backends.cpu.lowering.registry import LOWERINGS
 
-__all__ = ["Lowered", "lower"]
+__all__ = ["LOWERINGS"]

@@ -8,11 +8,13 @@ import onnx_ir as ir
 from snoek_engine.backends.cpu import calls
 from snoek_engine.backends.cpu.calls import Gathering
 from snoek_engine.backends.cpu.lowering.products import Finisher, add_product
-from snoek_engine.backends.cpu.lowering.registry import Lowered, lowers
+from snoek_engine.backends.cpu.lowering.registry import lowers
 from snoek_engine.backends.cpu.lowering.winograd import LEAST_CHANNELS, Winograd
 from snoek_engine.backends.cpu.memory import Weights, unpacked
-from snoek_engine.backends.cpu.tape import NoKernel, Tape
-from snoek_engine.backends.cpu.views import Shape, View
+from snoek_engine.backends.cpu.tape import Tape
+from snoek_engine.backends.planned.arena import NoKernel
+from snoek_engine.backends.planned.lowering import Lowered
+from snoek_engine.backends.planned.views import Shape, View
 from snoek_engine.operators import Array, attributes
 from snoek_engine.operators.windows import Window, window
 from snoek_engine.rewrites.editing import inputs

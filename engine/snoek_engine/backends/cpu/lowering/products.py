@@ -9,12 +9,14 @@ import onnx_ir as ir
 
 from snoek_engine.backends.cpu import calls
 from snoek_engine.backends.cpu.lowering.elementwise import activate, combine, encode
-from snoek_engine.backends.cpu.lowering.movement import reshaped
-from snoek_engine.backends.cpu.lowering.registry import Lowered, lowers
+from snoek_engine.backends.cpu.lowering.registry import lowers
 from snoek_engine.backends.cpu.memory import Weights, unpacked
-from snoek_engine.backends.cpu.tape import NoKernel, Tape
+from snoek_engine.backends.cpu.tape import Tape
 from snoek_engine.backends.cpu.target import PANEL, ROWS, STRIP
-from snoek_engine.backends.cpu.views import Shape, View, loops
+from snoek_engine.backends.planned.arena import NoKernel, rounded_up
+from snoek_engine.backends.planned.lowering import Lowered
+from snoek_engine.backends.planned.movement import reshaped
+from snoek_engine.backends.planned.views import Shape, View, loops
 from snoek_engine.operators import attributes
 from snoek_engine.program import constant
 from snoek_engine.rewrites.editing import inputs
@@ -23,10 +25,6 @@ from snoek_engine.rewrites.editing import inputs
 BLOCK_BYTES = 96 * 1024
 ROW_BLOCK = 40 * ROWS
 QUERY_BLOCK = 4 * ROWS
-
-
-def rounded_up(count: int, unit: int) -> int:
-    return -(-count // unit) * unit
 
 
 @lru_cache(1024)
@@ -101,6 +99,11 @@ def dense(node: ir.Node, weights: Weights) -> Lowered:
     return Lowered(plan, [node.inputs[0], node.inputs[3]])
 
 
+def _matrix(x: View) -> calls.Matrix:
+    """The last two axes."""
+    return calls.Matrix(x.address, *x.strides[-2:])
+
+
 def _batch_shape(*operands: View | None) -> Shape:
     batches = {x.shape[:-2] for x in operands if x is not None}
     return batches.pop() if len(batches) == 1 else np.broadcast_shapes(*batches)
@@ -126,7 +129,7 @@ def matmul(node: ir.Node, weights: Weights) -> Lowered:
         (nest, pairs), panels = _batch_loops(tape, batch, a, b, out), panel_block(depth, columns)
         tape.add(
             calls.BatchedProduct(
-                a.matrix, b.matrix, out.matrix, nest, rows, depth, columns, panels
+                _matrix(a), _matrix(b), _matrix(out), nest, rows, depth, columns, panels
             ),
             pairs * -(-columns // (panels * PANEL)),
             work=out.size * depth,
@@ -159,7 +162,7 @@ def attention(node: ir.Node, weights: Weights) -> Lowered:
         order = (*range(last - 2), last - 1, last - 2, last) if len(batch) > 1 else None
         out = tape.new((*batch, queries, value_depth), order)
         nest, heads = _batch_loops(tape, batch, query, key, value, mask, out)
-        matrices = query.matrix, key.matrix, value.matrix, mask.matrix, out.matrix
+        matrices = _matrix(query), _matrix(key), _matrix(value), _matrix(mask), _matrix(out)
         sizes = queries, keys, depth, value_depth, even_block(queries, QUERY_BLOCK)
         tape.add(
             calls.Attention(*matrices, nest, *sizes, given["scale"], given["zero_nan"]),

@@ -5,10 +5,11 @@ import onnx_ir as ir
 
 from snoek_engine.backends.cpu import calls
 from snoek_engine.backends.cpu.lowering.products import add_dense
-from snoek_engine.backends.cpu.lowering.registry import Lowered, lowers
+from snoek_engine.backends.cpu.lowering.registry import lowers
 from snoek_engine.backends.cpu.memory import Weights
 from snoek_engine.backends.cpu.tape import Tape
-from snoek_engine.backends.cpu.views import View
+from snoek_engine.backends.planned.lowering import Lowered
+from snoek_engine.backends.planned.views import View
 from snoek_engine.operators import attributes
 from snoek_engine.program import constant
 from snoek_engine.rewrites.editing import inputs

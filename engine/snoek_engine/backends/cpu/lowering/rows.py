@@ -8,13 +8,14 @@ import onnx_ir as ir
 from snoek_engine.backends.cpu import calls
 from snoek_engine.backends.cpu.calls import Arithmetic
 from snoek_engine.backends.cpu.lowering.elementwise import BLOCK
-from snoek_engine.backends.cpu.lowering.movement import reshaped
-from snoek_engine.backends.cpu.lowering.products import rounded_up
-from snoek_engine.backends.cpu.lowering.registry import Lowered, lowers
+from snoek_engine.backends.cpu.lowering.registry import lowers
 from snoek_engine.backends.cpu.memory import Weights
 from snoek_engine.backends.cpu.tape import Tape
 from snoek_engine.backends.cpu.target import STRIP
-from snoek_engine.backends.cpu.views import Shape, View
+from snoek_engine.backends.planned.arena import rounded_up
+from snoek_engine.backends.planned.lowering import Lowered
+from snoek_engine.backends.planned.movement import reshaped
+from snoek_engine.backends.planned.views import Shape, View
 from snoek_engine.operators import Array, attributes
 from snoek_engine.operators.arguments import checked_axis
 from snoek_engine.operators.reductions import reduced_axes

@@ -7,10 +7,11 @@ import onnx_ir as ir
 
 from snoek_engine.backends.cpu import calls
 from snoek_engine.backends.cpu.calls import TILE_SCRATCH, Stage
-from snoek_engine.backends.cpu.lowering.products import even_block, rounded_up
+from snoek_engine.backends.cpu.lowering.products import even_block
 from snoek_engine.backends.cpu.memory import Weights
 from snoek_engine.backends.cpu.tape import Tape
 from snoek_engine.backends.cpu.target import PANEL, ROWS
+from snoek_engine.backends.planned.arena import rounded_up
 from snoek_engine.operators import Array
 
 # For each side of an output tile: from three taps to the points of the kernel's transforms.

@@ -1,17 +1,15 @@
 """A run of nodes that plays as one native call."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cached_property, lru_cache
 from typing import Any
 
 import onnx_ir as ir
 
-from snoek_engine.backends.cpu.memory import Weights
-from snoek_engine.backends.cpu.planning import Member, Planner
-from snoek_engine.backends.cpu.workspace import Plan, Workspace
+from snoek_engine.backends.planned.planning import Planner
 from snoek_engine.operators import Array
-from snoek_engine.program import Program, Run, Step, Steps, constant
+from snoek_engine.program import HostStep, Program, Run, Step, Steps, constant
 
 log = logging.getLogger(__name__)
 
@@ -35,28 +33,21 @@ class Segment(Step):
     give the result for shapes that no kernel covers, or else say what is wrong with the input.
     """
 
-    def __init__(
-        self,
-        members: Sequence[Member],
-        inputs: Sequence[ir.Value],
-        outputs: Sequence[ir.Value],
-        weights: Weights,
-    ) -> None:
-        self.inputs, self.outputs, self._given = inputs, outputs, inputs
-        self._steps = [member.step for member in members]
+    def __init__(self, planner: Planner, by_definition: Callable[[HostStep], Step]) -> None:
+        self.inputs = self._given = planner.inputs
+        self.outputs, self._by_definition = planner.outputs, by_definition
+        self._steps = [member.step for member in planner.members]
         self._warned = False
-        sizes = {value for member in members for value in member.sizes}
-        self._is_size = [value in sizes for value in inputs]
-        self._plan = lru_cache(PLANS_KEPT)(Planner(members, inputs, outputs, weights).plan)
+        sizes = {value for member in planner.members for value in member.sizes}
+        self._is_size = [value in sizes for value in planner.inputs]
+        self._plan = lru_cache(PLANS_KEPT)(planner.plan)
 
-    def run(
-        self, arrays: list[Any], workspace: Workspace, plan: Plan | None = None
-    ) -> Sequence[Array]:
+    def run(self, arrays: list[Any], workspace: Any, plan: Any = None) -> Sequence[Array]:
         plan = plan or self._plan_for(arrays, workspace)
         outputs = None if plan is None else workspace.run(plan, arrays)
         return self._run_on_host(arrays, workspace) if outputs is None else outputs
 
-    def run_in_steps(self, arrays: list[Any], workspace: Workspace) -> Steps:
+    def run_in_steps(self, arrays: list[Any], workspace: Any) -> Steps:
         plan = self._plan_for(arrays, workspace)
         outputs = None if plan is None else (yield from workspace.run_in_steps(plan, arrays))
         return self._run_on_host(arrays, workspace) if outputs is None else outputs
@@ -64,19 +55,19 @@ class Segment(Step):
     def for_one_form(self) -> Run:
         plan = None
 
-        def run(arrays: list[Any], workspace: Workspace) -> Sequence[Array]:
+        def run(arrays: list[Any], workspace: Any) -> Sequence[Array]:
             nonlocal plan
             plan = plan or self._plan_for(arrays, workspace)
             return self.run(arrays, workspace, plan)
 
         return self.run if any(self._is_size) else run
 
-    def _run_on_host(self, arrays: list[Any], workspace: Workspace) -> Sequence[Array]:
+    def _run_on_host(self, arrays: list[Any], workspace: Any) -> Sequence[Array]:
         outputs = self._on_host.run(arrays, workspace)
         if not self._warned:
             self._warned, shapes = True, ", ".join(str(list(array.shape)) for array in arrays)
             log.warning(
-                "No kernel covers shapes %s, so %d nodes from %s run in numpy, which is slower.",
+                "No kernel covers shapes %s, so %d nodes from %s run one by one, which is slower.",
                 *(shapes, len(self._steps), self._steps[0].label),
             )
         return outputs
@@ -86,12 +77,12 @@ class Segment(Step):
         steps: list[Step] = []
         for step in self._steps:
             packed = (v for v in step.inputs if v and isinstance(v.const_value, ir.LazyTensor))
-            steps += [*map(Unpack, packed), step]
+            steps += [*map(Unpack, packed), self._by_definition(step)]
         return Program(self._given, self.outputs, steps)
 
-    def _plan_for(self, arrays: list[Any], workspace: Workspace) -> Plan | None:
+    def _plan_for(self, arrays: list[Any], workspace: Any) -> Any:
         forms = []
         for position, array in enumerate(arrays):
             content = array.tobytes() if self._is_size[position] else None
             forms.append((array.shape, array.dtype, content))
-        return self._plan(workspace.limit, workspace.threads, *forms)
+        return self._plan(workspace.terms, *forms)

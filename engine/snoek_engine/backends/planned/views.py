@@ -12,8 +12,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from snoek_engine.backends.cpu.calls import Matrix
-
 Shape = tuple[int, ...]
 FLOAT = np.dtype(np.float32)
 
@@ -57,11 +55,6 @@ class View(NamedTuple):
         if self.is_dense or 0 in self.strides:
             return tuple(range(self.ndim))
         return tuple(sorted(range(self.ndim), key=lambda axis: -abs(self.strides[axis])))
-
-    @property
-    def matrix(self) -> Matrix:
-        """The last two axes."""
-        return Matrix(self.address, *self.strides[-2:])
 
     def with_axes(self, shape: Shape, strides: Shape) -> "View":
         return View(self.buffer, self.address, shape, strides, self.dtype)
