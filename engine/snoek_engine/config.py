@@ -3,7 +3,7 @@
 from enum import StrEnum
 from typing import Literal
 
-from pydantic import BaseModel, ConfigDict, Field, NonNegativeFloat, PositiveInt
+from pydantic import BaseModel, ConfigDict, Field, NonNegativeFloat, NonNegativeInt, PositiveInt
 
 from snoek_engine.cores import available_cores
 
@@ -20,8 +20,11 @@ class WorkerConfig(BaseModel):
     threads: PositiveInt = Field(default_factory=available_cores)
     """The process's compute budget. A run uses the threads that other runs leave free."""
 
-    precision: Literal["exact"] = "exact"
-    """`exact` computes in the model's own types."""
+    precision: Literal["exact", "fast"] = "exact"
+    """`exact` computes in the model's own types. `fast` lets a GPU round products to TF32."""
+
+    gpus: tuple[NonNegativeInt, ...] = ()
+    """The GPUs that workers take in turn, by number. The default is all of them."""
 
     memory_limit: PositiveInt = 4 * 2**30
     """A run is refused if it needs more bytes for its arena, or for one result in numpy."""
