@@ -15,7 +15,7 @@ from snoek_engine.comparison import Comparison
 from snoek_engine.config import BackendType, WorkerConfig
 from snoek_engine.model import Model
 from snoek_engine.operators import Array
-from snoek_engine.program import Run, Steps
+from snoek_engine.program import Program, Run, Steps
 
 Call = tuple[Run, list[Array]]
 
@@ -29,12 +29,18 @@ _variants_lock = threading.Lock()
 class Executable:
     """Thread-safe, if each thread brings its own workspace."""
 
-    def __init__(self, model: Model, backend: BackendType, config: WorkerConfig) -> None:
+    def __init__(
+        self,
+        model: Model,
+        backend: BackendType,
+        config: WorkerConfig,
+        program: Program | None = None,
+    ) -> None:
         if not isinstance(model, Model):
             raise TypeError(f"A worker needs what load_model() returns, got {type(model)}.")
         self.config, self._backend = config, backend_of(backend)
-        self.model = _with_extra_outputs(model, config.extra_outputs)
-        self.program = self._backend.program(self.model)
+        self.model = with_extra_outputs(model, config.extra_outputs)
+        self.program = program or self._backend.program(self.model)
         self._comparison = None
         if config.compare_against is not None:
             self._comparison = Comparison(self.model, backend, config.compare_against, config)
@@ -56,7 +62,7 @@ class Executable:
         """What the next run samples with. A run's own seed is a new worker's first run."""
         if not self._samples:
             return None
-        return np.array(next(self._keys) if seed is None else _first_key(seed))
+        return np.array([[next(self._keys) if seed is None else _first_key(seed), 0]])
 
     def check(self, inputs: Mapping[str, Any], key: Array | None) -> Call:
         """What to run, if the inputs meet the contract."""
@@ -99,7 +105,7 @@ def _first_key(seed: int) -> int:
     return operator.index(seed) * SEED_SPACING % 2**62
 
 
-def _with_extra_outputs(model: Model, extra: tuple[str, ...]) -> Model:
+def with_extra_outputs(model: Model, extra: tuple[str, ...]) -> Model:
     names = tuple(dict.fromkeys([*model.outputs.names, *extra]))
     if len(names) == len(model.outputs):
         return model

@@ -56,13 +56,13 @@ def plain_bits(key, stream, count):
 
 def test_key_and_stream_zero_give_the_published_splitmix64_sequence():
     expected = [0xE220A8397B1DCDAF, 0x6E789E6AA1B965F4, 0x06C45D188009454F]
-    got = noise(np.array(0), ints(3), stream=0, normal=0) * 2**24
+    got = noise(np.array([[0, 0]]), ints(3), stream=0, normal=0) * 2**24
     assert got.tolist() == [bits >> 40 for bits in expected]
 
 
 @pytest.mark.parametrize(("key", "stream"), [(1, 0), (-1, 2**63 - 1), (-(2**63), 12345)])
 def test_the_generator_matches_plain_integers(key, stream):
-    bits, key = plain_bits(key, stream, 60), np.array(key)
+    bits, key = plain_bits(key, stream, 60), np.array([[key, 0]])
     normal = [
         math.sqrt(-2 * math.log(((b >> 32) + 1) / 2**32)) * math.cos(math.tau * (b % 2**32) / 2**32)
         for b in bits

@@ -39,7 +39,7 @@ def number_random_nodes(graph: ir.Graph) -> None:
 def rewrite_sampling(graph: ir.Graph) -> None:
     """Rewrite a folded graph that has random nodes. It gains a last input, the key."""
     names = Names.of(graph)
-    key = ir.val(names.unique("key"), INT64, [])
+    key = ir.val(names.unique("key"), INT64, [None, 2])
     graph.inputs.append(key)
     _rewrite(graph, graph, key, names)
     remove_unused(graph)
@@ -50,7 +50,7 @@ def _rewrite(main: ir.Graph, scope: ir.Graph, key: ir.Value, names: Names, depth
         for body in filter(random_nodes, subgraphs(node)):
             inner = key
             if node.op_type == "Scan":
-                stride = add_constant(main, np.array(mix(depth) >> 1), names.unique("stride"))
+                stride = add_constant(main, np.array([mix(depth) >> 1, 0]), names.unique("stride"))
                 inner = _carry_key(node, body, key, stride, names)
             _rewrite(main, body, inner, names, depth + 1)
         if node.op_type in RANDOM:
@@ -69,7 +69,7 @@ def _carry_key(
     scan: ir.Node, body: ir.Graph, key: ir.Value, stride: ir.Value, names: Names
 ) -> ir.Value:
     """Make the key a state of the Scan, or else every step would draw the same numbers."""
-    current, following, last = (ir.val(names.unique("key"), INT64, []) for _ in range(3))
+    current, following, last = (ir.val(names.unique("key"), INT64, [None, 2]) for _ in range(3))
     body.inputs.insert(0, current)
     body.append(ir.node("Add", [current, stride], outputs=[following]))
     body.outputs.insert(0, following)

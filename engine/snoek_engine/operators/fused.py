@@ -1,7 +1,9 @@
 """Operators that rewrites introduce. Each is defined by the standard ones that it replaces."""
 
+from itertools import pairwise
 from typing import Any, NamedTuple
 
+from snoek_engine.operators.arguments import integers
 from snoek_engine.operators.convolution import conv
 from snoek_engine.operators.linear import matmul
 from snoek_engine.operators.normalization import softmax
@@ -63,6 +65,36 @@ def fused_attention(
     xp, scores = namespace(query), matmul(query, key) * scale
     weights = softmax(scores if mask is None else scores + mask, axis=-1)
     return matmul(xp.where(xp.isnan(weights), 0, weights) if zero_nan else weights, value)
+
+
+@operator("PackedAttention", domain=FUSED)
+def packed_attention(
+    query: Array,
+    key: Array,
+    value: Array,
+    mask: Array | None,
+    offsets: Array,
+    /,
+    *,
+    scale: float,
+    zero_nan: int,
+) -> Array:
+    """FusedAttention within each of the sequences that lie end to end between `offsets`.
+
+    Operands are [1, heads, tokens, depth], with the key transposed. A mask is [heads or 1, tokens],
+    with a value for each key, or [heads or 1, tokens, width], with a row for each query.
+    """
+    bounds, tokens = integers(offsets), query.shape[2]
+    if bounds[:1] != [0] or bounds[-1] != tokens or bounds != sorted(bounds):
+        raise ValueError(f"offsets must rise from 0 to {tokens}")
+    y: Array = namespace(query).empty((*query.shape[:3], value.shape[3]), query.dtype)
+    for start, end in pairwise(sorted(set(bounds))):
+        own, added = slice(start, end), None
+        if mask is not None:
+            added = mask[:, None, own] if mask.ndim == 2 else mask[:, own, : end - start]
+        operands = query[:, :, own], key[..., own], value[:, :, own], added
+        y[:, :, own] = fused_attention(*operands, scale=scale, zero_nan=zero_nan)
+    return y
 
 
 @operator("Indicator", domain=FUSED)

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from snoek_engine.operators.arguments import integers, scalar
+from snoek_engine.operators.arguments import integers
 from snoek_engine.operators.registry import FUSED, Array, namespace, operator
 
 # SplitMix64: a counter that advances by GOLDEN_GAMMA, and a mix of its bits.
@@ -26,13 +26,23 @@ def mix(z: Any) -> Any:
 
 
 def random_bits(key: Array, stream: int, shape: list[int]) -> Array:
-    """64 random bits for each element, by its row-major index."""
+    """64 random bits for each element, by its row-major index within its own request.
+
+    The elements fall into equal parts, and `key` has a row for each: the key of the part's request,
+    and the part's number within that request. A request that runs alone is one part.
+    """
     if min(shape, default=0) < 0:
         raise ValueError(f"sizes must not be negative, got {shape}")
-    start = mix(mix(scalar(key, "key") & MASK) ^ stream)
-    counts = namespace(key).arange(1, math.prod(shape) + 1, dtype=np.uint64)
-    bits: Array = mix(counts * GOLDEN_GAMMA + start)
+    size, words = part_size(key.shape, math.prod(shape)), key.astype(np.uint64)
+    counts = words[:, 1:] * size + namespace(key).arange(1, size + 1, dtype=np.uint64)
+    bits: Array = mix(counts * GOLDEN_GAMMA + mix(mix(words[:, :1]) ^ stream))
     return bits.reshape(shape)
+
+
+def part_size(key_shape: tuple[int, ...], count: int) -> int:
+    if key_shape[1:] != (2,) or not key_shape[0] or count % key_shape[0]:
+        raise ValueError(f"a key of shape {list(key_shape)} does not divide {count} values")
+    return count // key_shape[0]
 
 
 @operator("Noise", domain=FUSED)

@@ -147,6 +147,15 @@ class Attention(NamedTuple):
     zero_nan: int
 
 
+class PackedAttention(NamedTuple):
+    """The same for sequences that lie end to end. A chunk is one head."""
+
+    whole: Attention  # as if all the tokens were one sequence
+    offsets: Address  # int64, and not to be trusted
+    sequences: int
+    longest: int  # that the mask has room for
+
+
 class Images(NamedTuple):
     address: Address
     height: int
@@ -325,7 +334,8 @@ class Lstm(NamedTuple):
 class Source(NamedTuple):
     """Of random bits."""
 
-    key: Address
+    key: Address  # for each part, its request's key and its number
+    part_size: int
     stream: int
 
 

@@ -41,6 +41,7 @@ KERNELS: list[Callable[[Any, int, int], int]] = [
     recurrent.lstm,
     rows.attention,
     rows.layer_norm,
+    rows.packed_attention,
     rows.reduce,
     rows.softmax,
     sampling.arg_max,
@@ -64,7 +65,7 @@ def _entry(kernel: Callable[[Any, int, int], int]) -> tuple[str, Any]:
 
 
 def build(target: Target) -> bytes:
-    entries = dict(map(_entry, KERNELS), Play=cfunc(int64(int64), **OPTIONS)(play))
+    entries = dict(map(_entry, KERNELS), Play=cfunc(int64(int64, int64), **OPTIONS)(play))
     module, *others = (llvm.parse_assembly(entry.inspect_llvm()) for entry in entries.values())
     for other in others:
         module.link_in(other)

@@ -35,7 +35,8 @@ class Library:
         self._engine.add_object_file(llvm.ObjectFileRef.from_data(code))
         self._engine.finalize_object()
         # ctypes releases the GIL for the call.
-        self.play = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_char_p)(self.address("Play"))
+        signature = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_char_p, ctypes.c_void_p)
+        self.play = signature(self.address("Play"))
 
     def address(self, record: str) -> int:
         """Where the kernel that reads this record of `calls` begins."""

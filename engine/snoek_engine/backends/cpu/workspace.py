@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cache
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -19,6 +19,7 @@ from snoek_engine.backends.cpu.target import SLACK
 from snoek_engine.backends.planned.views import View
 from snoek_engine.config import WorkerConfig
 from snoek_engine.operators import Array
+from snoek_engine.pausing import Pause
 
 WORK_PER_THREAD = 4_000_000  # multiply-adds: about 0.1 ms, or twice what waking a thread costs
 ARENA_KEPT = 256 * 2**20  # a larger arena is given back when a plan needs under a quarter of it
@@ -59,6 +60,7 @@ class Workspace:
     def __init__(self, config: WorkerConfig) -> None:
         self.limit, self.threads = config.memory_limit, config.threads
         self.terms = self.limit, self.threads  # what its plans depend on
+        self.pause: Pause | None = None
         self._play = library().play
         self._memory, self._address = allocate(0)
         self._touched = 0
@@ -69,22 +71,23 @@ class Workspace:
         inputs, outputs, play, solo = self._bindings.get(plan.serial) or self._bind(plan)
         for position, place in inputs:
             place[...] = arrays[position]
-        if self._play(solo) if solo else self._play_with_helpers(plan, play):
-            return None
-        return [*map(_COPY, outputs)]
+        if solo and self.pause is None:
+            failed = self._play(solo, None) < 0
+        else:
+            failed = not self._play_through(plan, play)
+        return None if failed else [*map(_COPY, outputs)]
 
     def run_in_steps(
         self, plan: Plan, arrays: list[Array]
     ) -> Generator[float, None, list[Array] | None]:
         """The same, pausing after each row of the tape and the rows that repair it."""
-        inputs, outputs, play, solo = self._bindings.get(plan.serial) or self._bind(plan)
+        inputs, outputs, play, _ = self._bindings.get(plan.serial) or self._bind(plan)
         for position, place in inputs:
             place[...] = arrays[position]
         for done, (address, rows) in enumerate(pieces := _pieces(plan)):
             if done:
                 yield done / len(pieces)
-            piece = play._replace(tape=address, rows=rows)
-            if self._play(_PLAY.pack(*piece)) if solo else self._play_with_helpers(plan, piece):
+            if self._play_with_helpers(plan, play._replace(tape=address, rows=rows)) < 0:
                 return None
         return [*map(_COPY, outputs)]
 
@@ -114,18 +117,33 @@ class Workspace:
     def _array(self, view: View) -> Array:
         return np.ndarray(view.shape, view.dtype, self._memory, view.address - ARENA)
 
-    def _play_with_helpers(self, plan: Plan, play: Play) -> Any:
+    def _play_through(self, plan: Plan, play: Play) -> bool:
+        """Play the whole tape, stopping whenever `pause` asks. False if a kernel refused."""
+        while True:
+            if self.pause is not None:
+                self.pause.honour()
+            played = self._play_with_helpers(plan, play)
+            if played in (-1, play.rows):
+                return played >= 0
+            left = play.rows - played
+            play = play._replace(tape=plan.tape + sum(map(len, plan.rows[:-left])), rows=left)
+
+    def _play_with_helpers(self, plan: Plan, play: Play) -> int:
+        flag = None if self.pause is None else self.pause.address
+        threads = self._thread_count(plan)
+        if threads > 1:
+            threads = min(threads, self.threads - int(_busy.view(np.int64)[0]))
+        if threads <= 1:
+            return int(self._play(_PLAY.pack(*play), flag))
         # A helper may wake after the run has ended, so each run has its own counters.
-        free = self.threads - int(_busy.view(np.int64)[0])
-        threads = max(1, min(self._thread_count(plan), free))
         team, address = allocate(team_bytes(threads))
         play = play._replace(threads=threads, team=address, budget=self.threads)
         for thread in range(1, threads):
             scratch = play.scratch + thread * (plan.scratch + SLACK)
             share = _PLAY.pack(*play._replace(thread=thread, scratch=scratch))
             with suppress(RuntimeError):  # no thread can start once the main one has ended
-                _helpers().submit(_help, share, (plan, team, self._memory))
-        return self._play(_PLAY.pack(*play))
+                _helpers().submit(_help, share, flag, (plan, team, self._memory, self.pause))
+        return int(self._play(_PLAY.pack(*play), flag))
 
 
 def _pieces(plan: Plan) -> list[tuple[int, int]]:
@@ -140,8 +158,8 @@ def _pieces(plan: Plan) -> list[tuple[int, int]]:
     return pieces
 
 
-def _help(share: bytes, keep: object) -> None:
-    library().play(share)
+def _help(share: bytes, flag: int | None, keep: object) -> None:
+    library().play(share, flag)
 
 
 @cache

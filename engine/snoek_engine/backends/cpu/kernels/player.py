@@ -16,9 +16,10 @@ from snoek_engine.backends.cpu.kernels.language import inline, primitive, reader
 from snoek_engine.backends.cpu.kernels.memory import write
 from snoek_engine.backends.cpu.kernels.simd import INT, Builder, Value, call
 
-# The team's counters: parts done, the last row that was NOT_FINITE, whether one failed, and for
-# each thread's part the last row in which it was taken. Those that are watched get a cache line.
-DONE, SPOILED, FAILED, TAKEN, LINE = 0, 64, 72, 128, 64
+# The team's counters: parts done, the last row that was NOT_FINITE, whether one failed, the row
+# after which to pause, and for each thread's part the last row in which it was taken. Those that
+# are watched get a cache line.
+DONE, SPOILED, FAILED, PAUSED, TAKEN, LINE = 0, 64, 72, 80, 128, 64
 HEADER_BYTES = 8 * len(Header._fields)
 SPINS = 4096  # a few microseconds, after which a waiting thread offers its core to others
 
@@ -77,15 +78,18 @@ def _run(p: Play, team: int, row: int, number: int, chunks: range) -> None:
             write(team + (SPOILED if status == Status.NOT_FINITE else FAILED), 0, number)
 
 
-def play(address: int) -> int:
-    """Returns 0, or the number of the row that failed, counting from 1."""
+def play(address: int, pause: int) -> int:
+    """Returns the rows played, or -1 if one failed. It stops early once the flag `pause` is set."""
     p = read_play(address, 0)
     team, row, done, ordinary = p.team or private_team(), p.tape, 0, 0
+    played = 0
     fetch_and_add(p.busy, 1)
     for number in range(1, p.rows + 1):
         if p.thread and acquire(p.busy) > p.budget:
             break
         _, length, chunks, repairs = read_header(row, 0)
+        if not repairs and 0 < acquire(team + PAUSED) < number:
+            break
         ordinary, parts = ordinary if repairs else number, min(p.threads, chunks)
         for step in range(parts if p.thread < parts else 0):
             part = (p.thread + step) % parts
@@ -95,9 +99,11 @@ def play(address: int) -> int:
                 if wanted and not acquire(team + FAILED):
                     own = range(chunks * part // parts, chunks * (part + 1) // parts)
                     _run(p, team, row, number, own)
+                # Before the part counts as done, so that all the threads stop at the same row.
+                if pause and acquire(pause):
+                    write(team + PAUSED, 0, number)
                 fetch_and_add(team + DONE, 1)
-        row, done = row + length, done + parts
+        row, done, played = row + length, done + parts, number
         _wait(team, done)
     fetch_and_add(p.busy, -1)
-    failed: int = acquire(team + FAILED)
-    return failed
+    return -1 if acquire(team + FAILED) else played

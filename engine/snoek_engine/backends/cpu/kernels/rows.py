@@ -2,13 +2,14 @@
 
 import math
 
-from numba import float32
+from numba import float32, int64
 
 from snoek_engine.backends.cpu.calls import (
     Arithmetic,
     Attention,
     LayerNorm,
     Matrix,
+    PackedAttention,
     Reduce,
     Rows,
     Softmax,
@@ -16,7 +17,7 @@ from snoek_engine.backends.cpu.calls import (
 )
 from snoek_engine.backends.cpu.kernels.elementwise import combine, strip_of
 from snoek_engine.backends.cpu.kernels.language import inline, shared
-from snoek_engine.backends.cpu.kernels.memory import at, blocks, select, write
+from snoek_engine.backends.cpu.kernels.memory import at, blocks, read, select, write
 from snoek_engine.backends.cpu.kernels.product import from_cell, multiply_plain, pack
 from snoek_engine.backends.cpu.kernels.simd import (
     keep_first,
@@ -112,7 +113,8 @@ def _attention_weights(p: Attention, scores: int, mask: Matrix) -> None:
         store(scores, i, where(x != x, 0.0, x) if p.zero_nan else x)
 
 
-def attention(p: Attention, chunk: int, scratch: int) -> int:
+@shared
+def _attend(p: Attention, chunk: int, scratch: int) -> None:
     """Scratch holds the packed keys, the packed values, and the scores of a block of queries."""
     keys = scratch
     values = at(keys, blocks(p.keys, PANEL) * PANEL * p.depth)
@@ -131,6 +133,30 @@ def attention(p: Attention, chunk: int, scratch: int) -> int:
                 p, from_cell(scores, row, 0).address, from_cell(mask, first + row, 0)
             )
         multiply_plain(scores, values, from_cell(out, first, 0), rows, p.keys, p.value_depth)
+
+
+def attention(p: Attention, chunk: int, scratch: int) -> int:
+    _attend(p, chunk, scratch)
+    return Status.OK
+
+
+def packed_attention(p: PackedAttention, chunk: int, scratch: int) -> int:
+    a, start = p.whole, 0
+    if read(p.offsets, 0, int64) != 0 or read(p.offsets, p.sequences, int64) != a.keys:
+        return Status.REFUSED
+    for sequence in range(p.sequences):
+        end = read(p.offsets, sequence + 1, int64)
+        if end < start or end > a.keys or end - start > p.longest:
+            return Status.REFUSED
+        if end > start:
+            # A mask with a row for each query starts every row at its sequence's first key.
+            mask = from_cell(a.mask, start, 0 if a.mask.row_stride else start)
+            query, key = from_cell(a.query, start, 0), from_cell(a.key, 0, start)
+            value, out = from_cell(a.value, start, 0), from_cell(a.out, start, 0)
+            sizes = end - start, end - start, a.depth, a.value_depth, a.query_block
+            own = Attention(query, key, value, mask, out, a.heads, *sizes, a.scale, a.zero_nan)
+            _attend(own, chunk, scratch)
+        start = end
     return Status.OK
 
 

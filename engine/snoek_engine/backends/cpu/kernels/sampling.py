@@ -26,8 +26,10 @@ def _mix(z: int) -> int:
 
 @inline
 def _bits(source: Source, index: int) -> int:
-    start = _mix(_mix(read(source.key, 0, uint64)) ^ uint64(source.stream))
-    return _mix(start + uint64(index + 1) * GAMMA)
+    part, within = divmod(index, source.part_size)
+    start = _mix(_mix(read(source.key, 2 * part, uint64)) ^ uint64(source.stream))
+    before = read(source.key, 2 * part + 1, int64) * source.part_size
+    return _mix(start + uint64(before + within + 1) * GAMMA)
 
 
 def noise(p: Noise, chunk: int, scratch: int) -> int:

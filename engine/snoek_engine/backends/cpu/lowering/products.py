@@ -1,8 +1,8 @@
 """Dense layers, products of two variable operands, and attention."""
 
-import math
 from collections.abc import Callable
 from functools import lru_cache, partial
+from typing import Any
 
 import numpy as np
 import onnx_ir as ir
@@ -25,6 +25,7 @@ from snoek_engine.rewrites.editing import inputs
 BLOCK_BYTES = 96 * 1024
 ROW_BLOCK = 40 * ROWS
 QUERY_BLOCK = 4 * ROWS
+TYPICAL_LENGTH = 128  # of packed sequences, whose lengths a plan does not know
 
 
 @lru_cache(1024)
@@ -140,38 +141,73 @@ def matmul(node: ir.Node, weights: Weights) -> Lowered:
     return Lowered(plan, node.inputs)
 
 
+def _attention(
+    tape: Tape, given: dict[str, Any], query: View, key: View, value: View, mask: View | None
+) -> tuple[View, calls.Attention, int, int]:
+    """The output, the call, its chunks and its scratch."""
+    if min(query.ndim, key.ndim, value.ndim) < 2:
+        raise NoKernel("an operand is a vector")
+    (queries, depth), (keys, value_depth) = query.shape[-2:], value.shape[-2:]
+    if key.shape[-2:] != (depth, keys):
+        raise ValueError("the depths differ")
+    batch = _batch_shape(query, key, value, mask)
+    query = tape.dense_rows(query)
+    if mask is None:
+        mask = View(None, 0, (1, 1), (0, 0), query.dtype)
+    elif mask.strides[-1:] not in ((), (0,)):
+        mask = tape.dense_rows(mask)
+    mask = mask.broadcast((*batch, queries, keys))
+    # Heads lie side by side in each row, so that joining them afterwards is only a view.
+    last = len(batch) + 1
+    order = (*range(last - 2), last - 1, last - 2, last) if len(batch) > 1 else None
+    out = tape.new((*batch, queries, value_depth), order)
+    nest, heads = _batch_loops(tape, batch, query, key, value, mask, out)
+    matrices = _matrix(query), _matrix(key), _matrix(value), _matrix(mask), _matrix(out)
+    sizes = queries, keys, depth, value_depth, even_block(queries, QUERY_BLOCK)
+    call = calls.Attention(*matrices, nest, *sizes, given["scale"], given["zero_nan"])
+    scratch = (
+        rounded_up(keys, PANEL) * depth
+        + rounded_up(value_depth, PANEL) * keys
+        + rounded_up(keys, STRIP) * QUERY_BLOCK
+    )
+    return out, call, heads, scratch
+
+
 @lowers("FusedAttention")
 def attention(node: ir.Node, weights: Weights) -> Lowered:
     given = attributes(node)
 
     def plan(tape: Tape, query: View, key: View, value: View, mask: View | None) -> View:
-        if min(query.ndim, key.ndim, value.ndim) < 2:
-            raise NoKernel("an operand is a vector")
-        (queries, depth), (keys, value_depth) = query.shape[-2:], value.shape[-2:]
-        if key.shape[-2:] != (depth, keys):
-            raise ValueError("the depths differ")
-        batch = _batch_shape(query, key, value, mask)
-        query = tape.dense_rows(query)
-        if mask is None:
-            mask = View(None, 0, (1, 1), (0, 0), query.dtype)
-        elif mask.strides[-1:] not in ((), (0,)):
-            mask = tape.dense_rows(mask)
-        mask = mask.broadcast((*batch, queries, keys))
-        # Heads lie side by side in each row, so that joining them afterwards is only a view.
-        last = len(batch) + 1
-        order = (*range(last - 2), last - 1, last - 2, last) if len(batch) > 1 else None
-        out = tape.new((*batch, queries, value_depth), order)
-        nest, heads = _batch_loops(tape, batch, query, key, value, mask, out)
-        matrices = _matrix(query), _matrix(key), _matrix(value), _matrix(mask), _matrix(out)
-        sizes = queries, keys, depth, value_depth, even_block(queries, QUERY_BLOCK)
-        tape.add(
-            calls.Attention(*matrices, nest, *sizes, given["scale"], given["zero_nan"]),
-            heads,
-            work=math.prod(batch) * queries * keys * (depth + value_depth),
-            scratch=rounded_up(keys, PANEL) * depth
-            + rounded_up(value_depth, PANEL) * keys
-            + rounded_up(keys, STRIP) * QUERY_BLOCK,
-        )
+        out, call, heads, scratch = _attention(tape, given, query, key, value, mask)
+        work = heads * call.queries * call.keys * (call.depth + call.value_depth)
+        tape.add(call, heads, work=work, scratch=scratch)
         return out
 
     return Lowered(plan, node.inputs)
+
+
+@lowers("PackedAttention", any_type=True)
+def packed_attention(node: ir.Node, weights: Weights) -> Lowered | None:
+    given = attributes(node)
+
+    def plan(
+        tape: Tape, query: View, key: View, value: View, mask: View | None, offsets: View
+    ) -> View:
+        tokens = longest = query.shape[2]
+        if value.shape[2] != tokens or offsets.ndim != 1 or offsets.dtype != np.int64:
+            raise ValueError("the tokens differ, or the offsets are no list")
+        if mask is not None:
+            mask = tape.dense(mask)
+            if mask.ndim > 3 or mask.shape[1] != tokens:
+                raise ValueError("the mask is for other tokens")
+            strides: Shape = (mask.strides[0], 0, 1)
+            if mask.ndim == 3:
+                strides, longest = mask.strides, mask.shape[2]
+            mask = mask.with_axes((mask.shape[0], tokens, tokens), strides)
+        out, whole, heads, scratch = _attention(tape, given, query, key, value, mask)
+        call = calls.PackedAttention(whole, tape.dense(offsets).address, offsets.size - 1, longest)
+        tape.add(call, heads, work=out.size * min(tokens, TYPICAL_LENGTH), scratch=scratch)
+        return out
+
+    floats = all(x is None or x.dtype == ir.DataType.FLOAT for x in node.inputs[:4])
+    return Lowered(plan, node.inputs) if floats else None

@@ -13,9 +13,14 @@ from snoek_engine.backends.planned.lowering import Lowered
 from snoek_engine.backends.planned.views import View
 from snoek_engine.operators import Array, attributes
 from snoek_engine.operators.arguments import checked_axis, integers
+from snoek_engine.operators.sampling import part_size
 from snoek_engine.rewrites.editing import inputs
 
 BLOCK = 1024  # random numbers in a chunk
+
+
+def _source(tape: Tape, key: View, out: View, stream: int) -> calls.Source:
+    return calls.Source(tape.dense(key).address, part_size(key.shape, out.size), stream)
 
 
 @lowers("Noise", any_type=True)
@@ -25,7 +30,8 @@ def noise(node: ir.Node, weights: Weights) -> Lowered:
     def plan(tape: Tape, key: View, shape: Array) -> View:
         if min(sizes := tuple(integers(shape)), default=0) < 0:
             raise ValueError("a size is negative")
-        out, source = tape.new(sizes), calls.Source(key.address, given["stream"])
+        out = tape.new(sizes)
+        source = _source(tape, key, out, given["stream"])
         call = calls.Noise(source, out.address, out.size, BLOCK, given["normal"])
         tape.add(call, -(-out.size // BLOCK), work=1000 * out.size)
         return out
@@ -41,7 +47,7 @@ def draw(node: ir.Node, weights: Weights) -> Lowered | None:
     def plan(tape: Tape, logits: View, key: View) -> View:
         rows, columns = logits.shape
         logits, out = tape.dense(logits), tape.new((rows, samples), dtype=dtype)
-        source, sizes = calls.Source(key.address, given["stream"]), (rows, columns, samples)
+        source, sizes = _source(tape, key, out, given["stream"]), (rows, columns, samples)
         tape.add(
             calls.Draw(source, logits.address, out.address, *sizes, dtype.itemsize),
             scratch=2 * columns,
