@@ -36,7 +36,7 @@ class WorkerPool:
         self.size = self.config.threads if size is None else size
         if self.size < 1:
             raise ValueError(f"A pool needs a size of 1 or more, got {size}.")
-        self._executable = Executable(model, self.backend, self.config)
+        self._executable = self._prepare(model)
         self.model = self._executable.model
         self._idle: list[Any] = []  # a stack: the arena that was used last is the warmest
         self._free = threading.Semaphore(self.size)
@@ -104,14 +104,22 @@ class WorkerPool:
                 if self._closed:
                     self._changed.notify_all()
 
+    def _prepare(self, model: Model) -> Executable:
+        return Executable(model, self.backend, self.config)
+
     def _run(self, call: Call) -> dict[str, Array]:
+        with self._workspace() as workspace:
+            return self._executable.by_name(self._executable.run(call, workspace))
+
+    @contextmanager
+    def _workspace(self) -> Iterator[Any]:
         with self._free:
             try:
                 workspace = self._idle.pop()
             except IndexError:
                 workspace = self._executable.workspace()
             try:
-                return self._executable.by_name(self._executable.run(call, workspace))
+                yield workspace
             finally:
                 self._idle.append(workspace)
 

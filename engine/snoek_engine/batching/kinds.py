@@ -1,0 +1,50 @@
+"""How a value of a joined run relates to the same value in each request's own run."""
+
+from dataclasses import dataclass
+from enum import Enum, auto
+from typing import TypeAlias
+
+import onnx_ir as ir
+
+ROWS = ir.SymbolicDim("snoek_rows")  # the size of the axis along which requests are joined
+
+
+class Whole(Enum):
+    SHARED = auto()  # the same, joined or alone
+    SIZES = auto()  # a list of sizes, some of which count rows
+    KEY = auto()  # of the random numbers, which has an entry for each row
+
+
+class Holds(Enum):
+    VALUES = auto()
+    NUMBERS = auto()  # each row's own number, which joining shifts
+    COORDINATES = auto()  # that number, and then values, along the last axis
+
+
+@dataclass(frozen=True)
+class Rows:
+    """The requests' own values, end to end along one axis. Its size is a multiple of ROWS."""
+
+    axis: int
+    holds: Holds = Holds.VALUES
+
+
+@dataclass(frozen=True)
+class Mixed:
+    """Anything else. It is harmless as long as only its shape is read."""
+
+    reason: str
+
+
+Kind: TypeAlias = Whole | Rows | Mixed
+
+
+def counts_rows(size: object) -> bool:
+    return isinstance(size, ir.SymbolicDim) and ROWS.value in size.free_symbols()
+
+
+def is_multiple_of_rows(size: int | ir.SymbolicDim) -> bool:
+    if not counts_rows(size):
+        return False
+    factor = size / ROWS
+    return size == ROWS or not (counts_rows(factor) or "/" in str(factor) or "**-" in str(factor))

@@ -1,0 +1,124 @@
+"""A pool that can run many requests at once."""
+
+import threading
+from collections.abc import Hashable, Mapping, Sequence
+from typing import Any
+
+from snoek_engine.backends import backend_of
+from snoek_engine.batching.joining import Request, divide, join, request_of, reunite, share_out
+from snoek_engine.batching.packed import Packed
+from snoek_engine.batching.verdict import Verdict, analyse
+from snoek_engine.config import BackendType, WorkerConfig
+from snoek_engine.executable import Executable, with_extra_outputs
+from snoek_engine.model import Model
+from snoek_engine.operators import Array
+from snoek_engine.pausing import Pause
+from snoek_engine.pool import WorkerPool
+from snoek_engine.program import Program
+from snoek_proto import InvalidInput
+
+Outcome = dict[str, Array] | Exception
+
+
+class BatchingPool(WorkerPool):
+    """Its caller chooses which requests go together. Each gets what it would get alone."""
+
+    def __init__(
+        self,
+        model: Model,
+        backend: BackendType | str | None = None,
+        config: WorkerConfig | None = None,
+        *,
+        size: int | None = None,
+        batching: bool = True,
+        max_rows: int | None = None,
+    ) -> None:
+        """A request of more than `max_rows` runs in parts, if the model keeps rows apart."""
+        self.verdict = Verdict(False, "the settings say so")
+        self.max_rows, self._batching = max_rows, batching
+        self._packed: Packed | None = None
+        self._counting = threading.Lock()
+        self.runs = self.rows = 0  # of `run_together` that succeeded
+        super().__init__(model, backend, config, size=size)
+        self._input_names = self.model.inputs.names
+
+    def _prepare(self, model: Model) -> Executable:
+        program = None
+        if self._batching:
+            whole = with_extra_outputs(model, self.config.extra_outputs)
+            self.verdict, pieces = analyse(whole)
+            if pieces is not None:
+                self._packed = step = Packed(whole, pieces, backend_of(self.backend).compile)
+                program = Program([*filter(None, step.inputs)], step.outputs, [step])
+                del pieces  # so that the weights can be freed
+        return Executable(model, self.backend, self.config, program)
+
+    def request(self, inputs: Mapping[str, Array], seed: int | None = None) -> Request:
+        """Check the inputs, which are not copied, and draw the key of their random numbers."""
+        key = self._executable.next_key(seed)
+        _, arrays = self._executable.check(inputs, None)
+        return request_of(arrays, key, self.verdict.input_axes)
+
+    def can_join(self, first: Request, second: Request) -> bool:
+        if first.form is None or second.form is None:
+            return False
+        return self.verdict.packs or first.form == second.form
+
+    def run_together(
+        self, requests: Sequence[Request], pause: Pause | None = None
+    ) -> list[Outcome]:
+        """Each request's outputs, or its own error. All must be able to join the first."""
+        with self._accepting(), self._workspace() as workspace:
+            workspace.pause = pause
+            try:
+                return self._isolating(requests, workspace)
+            finally:
+                workspace.pause = None
+
+    def _isolating(self, requests: Sequence[Request], workspace: Any) -> list[Outcome]:
+        """Halving a batch that fails finds one bad request among n in 2 log n runs."""
+        try:
+            return [*map(self._executable.by_name, self._in_parts(requests, workspace))]
+        except Exception as error:
+            if len(requests) == 1:
+                return [error]
+        middle = len(requests) // 2
+        halves = requests[:middle], requests[middle:]
+        return [outcome for half in halves for outcome in self._isolating(half, workspace)]
+
+    def _in_parts(self, requests: Sequence[Request], workspace: Any) -> list[Sequence[Array]]:
+        first, limit = requests[0], self.config.memory_limit
+        if requests[1:] or self.max_rows is None or first.rows <= self.max_rows:
+            return self._joined(requests, workspace)
+        parts, size = [], 0
+        for part in divide(first, self.max_rows, self.verdict.input_axes):
+            parts += self._joined([part], workspace)
+            if (size := size + sum(array.nbytes for array in parts[-1])) > limit:
+                raise InvalidInput(f"The outputs need over {size:,} bytes; the limit is {limit:,}.")
+        return [reunite(parts, self.verdict.output_axes)]
+
+    def _joined(self, requests: Sequence[Request], workspace: Any) -> list[Sequence[Array]]:
+        if workspace.pause is not None:
+            workspace.pause.honour()
+        groups: dict[Hashable, list[Request]] = {}
+        for request in requests:
+            groups.setdefault(request.form, []).append(request)
+        joined = [join(group, self.verdict.input_axes) for group in groups.values()]
+        results: Sequence[Sequence[Array]]
+        if self._packed is not None and joined[1:]:
+            results = self._packed.run_all([x.arrays for x in joined], workspace)
+        else:
+            results = [self._run_one(x, workspace) for x in joined]
+        shares: dict[Request, Sequence[Array]] = {}
+        for group, outputs in zip(groups.values(), results, strict=True):
+            shares.update(
+                zip(group, share_out(outputs, group, self.verdict.output_axes), strict=True)
+            )
+        with self._counting:
+            self.runs += 1
+            self.rows += sum(x.rows for x in joined)
+        return [shares[request] for request in requests]
+
+    def _run_one(self, request: Request, workspace: Any) -> Sequence[Array]:
+        inputs = dict(zip(self._input_names, request.arrays, strict=True))
+        return self._executable.run(self._executable.check(inputs, request.key), workspace)

@@ -1,0 +1,389 @@
+"""For each operator, where the rows of its operands end up. One without a rule mixes rows.
+
+A rule is asked only if an operand holds or counts rows. It returns the axis of the outputs that
+holds them, or raises Mixes. `flow` then checks that axis against the outputs' symbolic shapes.
+"""
+
+import math
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+import onnx_ir as ir
+
+from snoek_engine.batching.kinds import ROWS, Holds, Kind, Rows, Whole, counts_rows
+from snoek_engine.loading.shapes import BROADCASTING
+from snoek_engine.operators import attributes
+from snoek_engine.operators.arguments import checked_axes, checked_axis, integers
+from snoek_engine.operators.reductions import reduced_axes
+from snoek_engine.program import constant
+from snoek_engine.rewrites.editing import arguments
+
+
+class Mixes(Exception):
+    """Its text completes a sentence that begins with the node."""
+
+
+def require(condition: object, otherwise: str = "mixes rows") -> None:
+    if not condition:
+        raise Mixes(otherwise)
+
+
+@dataclass(frozen=True)
+class Site:
+    """A node, and what is known of its operands."""
+
+    node: ir.Node
+    kinds: Sequence[Kind]
+
+    def __getitem__(self, attribute: str) -> Any:
+        return attributes(self.node)[attribute]
+
+    def has(self, position: int) -> bool:
+        return position < len(self.kinds) and self.node.inputs[position] is not None
+
+    def shape(self, position: int | None = None) -> list[Any]:
+        """An operand's, or the first output's."""
+        value = self.node.outputs[0] if position is None else self.node.inputs[position]
+        if value is None or value.shape is None:
+            raise Mixes("has a shape that is not known at load")
+        return list(value.shape)
+
+    def axis(self, position: int) -> int | None:
+        """The axis of an operand that holds rows, or None if all requests share the operand."""
+        kind = self.kinds[position] if self.has(position) else Whole.SHARED
+        require(kind is not Whole.SIZES, "depends on the number of rows")
+        if isinstance(kind, Rows) and kind.holds is Holds.VALUES:
+            return kind.axis
+        require(kind is Whole.SHARED, "depends on the positions of rows")
+        return None
+
+    def sole_axis(self, position: int = 0) -> int:
+        """The axis of the one operand that may hold rows."""
+        self.share(other for other in range(len(self.kinds)) if other != position)
+        axis = self.axis(position)
+        assert axis is not None
+        return axis
+
+    def share(self, positions: Iterable[int]) -> None:
+        require(all(self.axis(position) is None for position in positions))
+
+    def constants(self) -> dict[str, Any]:
+        """All but the first of the node's arguments, by name."""
+        given = arguments(self.node)
+        if given is None:
+            raise Mixes("has arguments that are not known at load")
+        return given
+
+    def counting_axis(self) -> int:
+        """The axis of the output whose size counts rows."""
+        found = [axis for axis, size in enumerate(self.shape()) if counts_rows(size)]
+        require(len(found) == 1, "does not keep the rows on one axis")
+        return found[0]
+
+    def lines_up(self, position: int, axis: int) -> None:
+        """Require that broadcasting an operand to the output leaves the rows on this axis."""
+        if self.has(position):
+            own = axis - len(self.shape()) + len(self.shape(position))
+            self.matches(position, own if own >= 0 else None, self.shape()[axis])
+
+    def matches(self, position: int, axis: int | None, size: Any) -> None:
+        """Require this many rows on an operand's axis, or else one value for all of them."""
+        found = None if axis is None else self.shape(position)[axis]
+        if self.axis(position) is None:
+            require(found in (None, 1), "gives each row a different value by its position")
+        else:
+            require((self.axis(position), found) == (axis, size))
+
+
+Rule = Callable[[Site], int | Rows | list[int]]
+RULES: dict[str, Rule] = {}
+AnyRule = TypeVar("AnyRule", bound=Rule)
+
+
+def rule(*op_types: str) -> Callable[[AnyRule], AnyRule]:
+    def register(function: AnyRule) -> AnyRule:
+        RULES.update(dict.fromkeys(op_types, function))
+        return function
+
+    return register
+
+
+@rule(*BROADCASTING, "Celu", "Clip", "Elu", "Erf", "Gelu", "HardSigmoid", "HardSwish", "IsInf")
+@rule("LeakyRelu", "Mish", "PRelu", "Relu", "Selu", "Shrink", "Sigmoid", "Softplus", "Softsign")
+@rule("Swish", "ThresholdedRelu", "Cast", "CastLike", "Dropout", "Identity", "BitCast")
+@rule("Admit", "Emit", "Lookup", "RegexFullMatch", "StringConcat")
+def elementwise(site: Site) -> int:
+    axis = site.counting_axis()
+    for position in range(len(site.kinds)):
+        site.lines_up(position, axis)
+    return axis
+
+
+@rule("Conv", "ConvTranspose", "ConvInteger", "QLinearConv", "AveragePool", "LpPool", "MaxPool")
+@rule("GlobalAveragePool", "GlobalLpPool", "GlobalMaxPool", "DepthToSpace", "SpaceToDepth")
+@rule("BatchNormalization", "GroupNormalization", "InstanceNormalization", "LRN")
+@rule("Couple", "Forest")
+def item_by_item(site: Site) -> int:
+    # MaxPool's second output counts through the whole batch, and training takes its statistics.
+    require(len(site.node.outputs) == 1 and not attributes(site.node).get("training_mode"))
+    require(site.sole_axis() == 0)
+    return 0
+
+
+def _untouched(site: Site, touched: Iterable[int]) -> int:
+    axis = site.sole_axis()
+    require(axis not in checked_axes(list(touched), len(site.shape(0))), "works across rows")
+    return axis
+
+
+@rule("Hardmax", "LogSoftmax", "Softmax")
+def softmax(site: Site) -> int:
+    rank, version = len(site.shape(0)), site.node.version
+    first = checked_axis(site["axis"], rank)
+    return _untouched(site, range(first, rank) if version and version < 13 else [first])
+
+
+@rule("LpNormalization", "Split", "TopK")
+def along_axis(site: Site) -> int:
+    return _untouched(site, [site["axis"]])
+
+
+@rule("MeanVarianceNormalization")
+def along_axes(site: Site) -> int:
+    return _untouched(site, site["axes"])
+
+
+@rule("CumSum")
+def cum_sum(site: Site) -> int:
+    return _untouched(site, integers(site.constants()["axis"]))
+
+
+@rule("Trilu")
+def trilu(site: Site) -> int:
+    return _untouched(site, [-2, -1])
+
+
+@rule("LayerNormalization", "RMSNormalization")
+def layer_norm(site: Site) -> int:
+    axis = elementwise(site)
+    require(axis < checked_axis(site["axis"], len(site.shape(0))), "works across rows")
+    return axis
+
+
+@rule("DequantizeLinear", "QuantizeLinear")
+def quantize(site: Site) -> int:
+    one_scale = math.prod(site.shape(1)) == 1
+    require(one_scale or len(site.shape(1)) == 1)  # blocks of scales have the shape of the rows
+    return _untouched(site, [] if one_scale else [site["axis"]])
+
+
+def _reduced(site: Site, removed: Sequence[int]) -> int:
+    axis = _untouched(site, removed)
+    return axis if site["keepdims"] else axis - sum(other < axis for other in removed)
+
+
+@rule("ReduceL1", "ReduceL2", "ReduceLogSum", "ReduceLogSumExp", "ReduceMax", "ReduceMean")
+@rule("ReduceMin", "ReduceProd", "ReduceSum", "ReduceSumSquare")
+def reduction(site: Site) -> int:
+    given, rank = site.constants(), len(site.shape(0))
+    return _reduced(site, reduced_axes(rank, given.get("axes"), given["noop_with_empty_axes"]))
+
+
+@rule("ArgMax", "ArgMin")
+def position_of_extreme(site: Site) -> int:
+    return _reduced(site, [checked_axis(site["axis"], len(site.shape(0)))])
+
+
+@rule("Slice")
+def slice_of(site: Site) -> int:
+    return site.sole_axis()  # its size is still a multiple of ROWS only if the slice takes it all
+
+
+@rule("Pad")
+def pad(site: Site) -> int:
+    given = site.constants()
+    pads, axes = integers(given["pads"]), integers(given.get("axes", range(len(site.shape(0)))))
+    ends = zip(axes, pads, pads[len(axes) :], strict=False)
+    return _untouched(site, [axis for axis, before, after in ends if before or after])
+
+
+@rule("Resize", "Upsample")
+def resize(site: Site) -> int:
+    """An axis that keeps its size is copied, unless the coordinates are shifted or cropped."""
+    site.share(range(1, min(3, len(site.kinds))))
+    if site.has(3) and site.kinds[3] is not Whole.SIZES:
+        site.share([3])
+    mode = attributes(site.node).get("coordinate_transformation_mode")
+    require(mode not in ("tf_crop_and_resize", "tf_half_pixel_for_nn"))
+    axis = site.counting_axis()
+    require(site.axis(0) == axis and site.shape(0)[axis] == site.shape()[axis])
+    return axis
+
+
+def _sized_by(site: Site, position: int) -> int:
+    """The axis that counts rows, in an output whose shape an operand may give."""
+    if site.has(position) and site.kinds[position] is not Whole.SIZES:
+        site.share([position])
+    return site.counting_axis()
+
+
+@rule("Flatten", "Reshape", "Squeeze", "Unsqueeze")
+def reshape(site: Site) -> Rows:
+    """Each request stays one block, if the axes before its rows hold as much as they did."""
+    axis, kind = _sized_by(site, 1), site.kinds[0]
+    if not isinstance(kind, Rows) or kind.holds is Holds.COORDINATES:
+        raise Mixes("depends on the number of rows")
+    before, after = math.prod(site.shape(0)[: kind.axis]), math.prod(site.shape()[:axis])
+    require(str(before) == str(after), "interleaves rows")
+    return Rows(axis, kind.holds)
+
+
+@rule("Expand")
+def expand(site: Site) -> Rows:
+    axis, kind = _sized_by(site, 1), site.kinds[0]
+    if isinstance(kind, Rows) and kind.holds is Holds.NUMBERS:
+        require(kind.axis - len(site.shape(0)) == axis - len(site.shape()))
+        return Rows(axis, kind.holds)
+    site.lines_up(0, axis)
+    return Rows(axis)
+
+
+@rule("ConstantOfShape")
+def constant_of_shape(site: Site) -> int:
+    return _sized_by(site, 0)
+
+
+@rule("Tile")
+def tile(site: Site) -> int:
+    axis = _sized_by(site, 1)
+    site.lines_up(0, axis)
+    return axis
+
+
+@rule("Range")
+def row_numbers(site: Site) -> Rows:
+    start, _, step = map(constant, site.node.inputs)
+    require(start == 0 and step == 1 and site.shape() == [ROWS], "depends on the number of rows")
+    return Rows(0, Holds.NUMBERS)
+
+
+@rule("Transpose")
+def transpose(site: Site) -> int:
+    order = site["perm"] or range(len(site.shape(0)))[::-1]
+    return list(order).index(site.sole_axis())
+
+
+@rule("Concat")
+def concat(site: Site) -> Rows:
+    axis, rank = site.counting_axis(), len(site.shape())
+    joined = checked_axis(site["axis"], rank)
+    require(axis != joined, "works across rows")
+    numbered = site.kinds[0] == Rows(axis, Holds.NUMBERS) and site.shape(0)[joined:] == [1]
+    for position in range(numbered, len(site.kinds)):
+        require(site.axis(position) == axis)
+        site.lines_up(position, axis)
+    return Rows(axis, Holds.COORDINATES if numbered else Holds.VALUES)
+
+
+@rule("Gather")
+def gather(site: Site) -> int:
+    taken = checked_axis(site["axis"], len(site.shape(0)))
+    if site.axis(0) is None:
+        return taken + site.sole_axis(1)
+    axis = _untouched(site, [taken])
+    return axis if axis < taken else axis + len(site.shape(1)) - 1
+
+
+@rule("GatherElements", "Scatter", "ScatterElements")
+def by_element(site: Site) -> int:
+    axis = elementwise(site)
+    require(axis != checked_axis(site["axis"], len(site.shape(0))), "works across rows")
+    require(all(site.axis(position) == axis for position in range(len(site.kinds))))
+    return axis
+
+
+@rule("GatherND")
+def gather_nd(site: Site) -> int:
+    # PyTorch writes x[rows, columns] like this, as in the masks of transformers' models.
+    if site.kinds[1] == Rows(0, Holds.COORDINATES) and not site["batch_dims"]:
+        require(site.axis(0) == 0 and site.shape(0)[0] == site.shape(1)[0] == ROWS)
+        return 0
+    axis = site.axis(1)
+    if axis is None or axis == len(site.shape(1)) - 1:
+        raise Mixes("works across rows")
+    require(site.axis(0) == (axis if axis < site["batch_dims"] else None))
+    return axis
+
+
+@rule("OneHot")
+def one_hot(site: Site) -> int:
+    axis = site.sole_axis()
+    return axis + (checked_axis(site["axis"], len(site.shape())) <= axis)
+
+
+def _contract(site: Site, terms: dict[int, Sequence[Any]], result: Sequence[Any]) -> int:
+    """Operands' axes are named as in an Einsum. Rows must have one name, which is not summed."""
+    site.share(position for position in range(len(site.kinds)) if position not in terms)
+    axis = site.counting_axis()
+    for position, term in terms.items():
+        require(term.count(result[axis]) < 2)
+        own = term.index(result[axis]) if result[axis] in term else None
+        site.matches(position, own, site.shape()[axis])
+    return axis
+
+
+@rule("MatMul", "MatMulInteger", "QLinearMatMul")
+def matmul(site: Site) -> int:
+    second = 3 if site.node.op_type == "QLinearMatMul" else 1
+    left, right = len(site.shape(0)), len(site.shape(second))
+    # A scale or zero point of the left operand may have an entry for each of its rows.
+    for position in {"MatMul": [], "MatMulInteger": [2]}.get(site.node.op_type, [1, 2, 6, 7]):
+        require(not site.has(position) or math.prod(site.shape(position)) == 1)
+    a = [*range(2 - left, 0), "row", "depth"][-left:]
+    b = [*range(2 - right, 0), "depth", "column"] if right > 1 else ["depth"]
+    result = [*range(2 - max(left, right), 0), *["row"] * (left > 1), *["column"] * (right > 1)]
+    return _contract(site, {0: a, second: b}, result)
+
+
+@rule("Gemm")
+def gemm(site: Site) -> int:
+    terms: dict[int, Sequence[Any]] = {
+        0: "dr" if site["trans_a"] else "rd",
+        1: "cd" if site["trans_b"] else "dc",
+    }
+    if site.has(2):
+        terms[2] = "rc"[2 - len(site.shape(2)) :]
+    return _contract(site, terms, "rc")
+
+
+@rule("Einsum")
+def einsum(site: Site) -> int:
+    terms, explicit, result = site["equation"].replace(" ", "").partition("->")
+    require(explicit and "." not in terms, "has an equation that is not followed")
+    return _contract(site, dict(enumerate(terms.split(","))), result)
+
+
+@rule("GRU", "LSTM", "RNN")
+def recurrent(site: Site) -> list[int]:
+    axis = 0 if attributes(site.node).get("layout") else 1
+    site.share([1, 2, 3, 7])
+    for position, wanted in {0: axis, 4: 0, 5: axis, 6: axis}.items():
+        if site.has(position):
+            require(site.axis(position) == wanted)
+            site.matches(position, wanted, site.shape(0)[axis])
+    return [2 * axis, axis, axis][: len(site.node.outputs)]
+
+
+@rule("Noise")
+def noise(site: Site) -> int:
+    require(site.kinds[1] is Whole.SIZES, "draws numbers that belong to no row")
+    axis = site.counting_axis()
+    require(math.prod(site.shape()[:axis]) == 1, "interleaves the rows' random numbers")
+    return axis
+
+
+@rule("Draw")
+def draw(site: Site) -> int:
+    require(site.axis(0) == 0, "draws numbers that belong to no row")
+    return 0

@@ -1,0 +1,271 @@
+"""Requests that run together get what they would get alone."""
+
+import os
+import threading
+
+import numpy as np
+import onnx_ir as ir
+import pytest
+
+from snoek_engine import (
+    BackendType,
+    BatchingPool,
+    InvalidInput,
+    Pause,
+    WorkerConfig,
+    batching_verdict,
+    load_model,
+)
+from snoek_engine.backends import backend_of
+from snoek_engine.operators import FUSED
+from snoek_engine.operators.registry import OPERATORS
+from tests.engine.graphs import assert_close, ints, model_of, normal, oracle, watching, worker_of
+from tests.engine.row_graphs import RowGraph, with_axes
+
+GRAPHS = int(os.environ.get("SNOEK_TEST_GRAPHS", "120"))
+
+
+def pool_of(model, backend="cpu", threads=1, **options):
+    return BatchingPool(load_model(model), backend, WorkerConfig(threads=threads), **options)
+
+
+def run_in_groups(pool, calls):
+    """Run each call with all that can join it, seeded by its position."""
+    requests, results = [pool.request(inputs, seed) for seed, inputs in enumerate(calls)], {}
+    for first in requests:
+        if first not in results:
+            group = [x for x in requests if x is first or pool.can_join(first, x)]
+            results |= zip(group, pool.run_together(group), strict=True)
+    return [results[request] for request in requests]
+
+
+def assert_as_alone(model, pool, calls):
+    alone = worker_of(model, "reference")
+    for seed, (inputs, got) in enumerate(zip(calls, run_in_groups(pool, calls), strict=True)):
+        assert isinstance(got, dict), got
+        assert_close(got, alone.execute_and_wait(inputs, seed=seed), 1e-3, least=1)
+
+
+@pytest.mark.parametrize("seed", range(GRAPHS))
+def test_a_random_graph(seed):
+    graph, rng = RowGraph(seed), np.random.default_rng(seed)
+    pool = pool_of(graph.model, ["cpu", "reference"][seed % 4 == 1])
+    assert_as_alone(graph.model, pool, [graph.inputs(rng, length) for length in (3, 5, 3, 1, 5, 3)])
+    if not graph.mixes:
+        assert pool.verdict.input_axes == (0, None), pool.verdict
+        assert pool.runs == (1 if pool.verdict.packs else 3)
+
+
+def test_the_random_graphs_are_of_every_kind():
+    verdicts = [batching_verdict(load_model(RowGraph(seed).model)) for seed in range(30)]
+    assert {(v.joins, v.packs) for v in verdicts} == {(False, False), (True, False), (True, True)}
+
+
+W = np.arange(16, dtype=np.float32).reshape(4, 4) / 16
+CONSTANTS = {
+    "w": W,
+    "v": W[0],
+    "kernel": W.reshape(1, 4, 4)[..., :2].copy(),
+    "gates": np.tile(W, (4, 1))[None],
+    "zero": ints(0),
+    "one": ints(1),
+    "two": ints(2),
+    "flat": ints(-1),
+    "eights": ints(-1, 8),
+    "threes": ints(-1, 3),
+    "wider": np.float32([1, 1, 2]),
+    "taller": np.float32([2, 1, 1]),
+    "across": ints(1, 2, 1),
+    "down": ints(2, 1, 1),
+    "pair": np.float32([0, 1]),
+    "scale": np.array(0.1, np.float32),
+}
+JOINED = [
+    "y = Conv(x, kernel)",
+    "y = MaxPool<kernel_shape = [2]>(x)",
+    "y = InstanceNormalization(x, v, v)",
+    "y = BatchNormalization(x, v, v, v, v)",
+    "y = Reshape(x, eights)",
+    "y = Resize(x, , wider)",
+    "y = Tile(x, across)",
+    "y = Trilu(x)",
+    "y = MatMul(w, x)",
+    "y = MatMul(x, v)",
+    "y = MatMul(x, x)",
+    'y = Einsum<equation = "bij,jk->kb">(x, w)',
+    "y, i = TopK(x, two)",
+    "y, z = Split<axis = 1, num_outputs = 2>(x)",
+    "i = ArgMax<axis = 1>(x) y = GatherElements<axis = 1>(x, i)",
+    "i = ArgMax<axis = 1>(x) y = Gather<axis = 1>(w, i)",
+    "i = ArgMax<axis = 1>(x) y = OneHot<axis = 0>(i, two, pair)",
+    "r = ReduceL1<keepdims = 0>(x, one) i = ArgMax<axis = 1>(r) y = GatherND<batch_dims = 1>(x, i)",
+    "r = ReduceMax<keepdims = 0>(x, one) y = Gemm<transB = 1>(w, r)",
+    "r = ReduceMax<keepdims = 0>(x, one) y = Multinomial<sample_size = 9>(r)",
+    "t = Transpose<perm = [1, 0, 2]>(x) y = LSTM<hidden_size = 4>(t, gates, gates)",
+    "s = Shape(x) y = ConstantOfShape(s)",
+    "y = CastLike(scale, x)",
+]
+APART = {
+    "y = Softmax<axis = 0>(x)": "Softmax node 'y' works across rows",
+    "y = ReduceMax(x)": "ReduceMax node 'y' works across rows",
+    "y = Shape(x)": "Shape node 'y' depends on the number of rows",
+    "y = NonZero(x)": "NonZero node 'y' is not known to keep rows apart",
+    "y = Reshape(x, threes)": "Reshape node 'y'",
+    "y = Slice(x, zero, two)": "Slice node 'y' does not keep all of the rows",
+    "y = Concat<axis = 0>(x, x)": "Concat node 'y' works across rows",
+    "y = Tile(x, down)": "Tile node 'y'",
+    "y = Resize(x, , taller)": "Resize node 'y'",
+    "z, i = MaxPool<kernel_shape = [2]>(x) y = Neg(i)": "MaxPool node 'z' mixes rows",
+    "y = LSTM<hidden_size = 4>(x, gates, gates)": "LSTM node 'y' mixes rows",
+    "t = Transpose(x) y = Reshape(t, flat)": "Reshape node 'y' interleaves rows",
+    'y = Einsum<equation = "bij,cij->b">(x, x)': "Einsum node 'y'",
+    "n = RandomNormal<shape = [4]>() y = Add(x, n)": "belong to no row",
+    "r = ReduceMax<keepdims = 0>(x, one) y = Gemm<transA = 1>(r, r)": "Gemm node 'y'",
+    "r = ReduceMax<keepdims = 0>(x, one) y = Add(r, w)": "Add node 'y'",
+}
+if ("", "DynamicQuantizeLinear") in OPERATORS:
+    JOINED.append("q = QuantizeLinear(x, scale) y = DequantizeLinear(q, scale)")
+    APART["y, s, z = DynamicQuantizeLinear(x)"] = "DynamicQuantizeLinear node 'y'"
+
+
+def small_model(nodes):
+    return model_of(nodes, {"x": np.zeros((1, 4, 4), np.float32)}, CONSTANTS, static=True)
+
+
+@pytest.mark.parametrize("nodes", JOINED)
+def test_an_operator_that_keeps_rows_apart(nodes):
+    model, rng = small_model(nodes), np.random.default_rng(0)
+    pool = pool_of(model)
+    assert_as_alone(model, pool, [{"x": normal(rng, rows, 4, 4)} for rows in (2, 1, 3)])
+    assert (pool.runs, pool.rows) == (1, 6), pool.verdict
+
+
+@pytest.mark.parametrize(("nodes", "reason"), APART.items())
+def test_the_verdict_names_the_node_that_mixes_rows(nodes, reason):
+    verdict = batching_verdict(load_model(small_model(nodes)))
+    assert not verdict.joins
+    assert reason in verdict.reason
+
+
+def test_only_requests_that_agree_on_all_but_their_rows_are_joined():
+    def call(rows, other_rows, k):
+        a, b = (np.ones((n, 2), np.float32) for n in (rows, other_rows))
+        return {"a": a, "b": b, "k": np.array(k, np.float32)}
+
+    model = model_of("s = Add(a, b) y = Mul(s, k)", call(1, 1, 1), static=True)
+    pool = pool_of(model)
+    calls = [call(1, 1, 2), call(3, 3, 2), call(1, 1, 3), call(3, 1, 2), call(0, 0, 2)]
+    assert_as_alone(model, pool, calls)
+    assert pool.runs == 4
+
+
+def test_a_bad_request_gets_its_own_error_and_the_others_their_answers():
+    pool = pool_of(model_of("y = Gather(v, i)", {"i": ints(0)}, CONSTANTS))
+    results = run_in_groups(pool, [{"i": ints(i)} for i in (1, 4, 2, 3, -9)])
+    assert [x["y"].item() * 16 for x in (results[0], *results[2:4])] == [1, 2, 3]
+    for error, index in ((results[1], 4), (results[4], -9)):
+        assert isinstance(error, InvalidInput)
+        assert f"index {index} is out of range" in str(error)
+
+
+def test_a_request_above_the_maximum_runs_in_parts_and_draws_the_same():
+    model = small_model("n = RandomNormalLike(x) y = Add(x, n)")
+    pool = pool_of(model, max_rows=3)
+    assert_as_alone(model, pool, [{"x": normal(np.random.default_rng(0), 8, 4, 4)}])
+    assert (pool.runs, pool.rows) == (3, 8)
+
+
+MASKS = {
+    "none": "",
+    "keys": "f = Cast<to = 1>(keep) l = Log(f) mask = Unsqueeze(l, middle)",
+    "causal": """s = Shape<start = 1>(ids) n = Concat<axis = 0>(s, s) o = Expand(one, n)
+        t = Trilu<upper = 0>(o) mask = Log(t)""",
+    "for each head": """f = Cast<to = 1>(ids) a = Unsqueeze(f, middle)
+        b = Transpose<perm = [0, 1, 3, 2]>(a) d = Mul(a, b) mask = Mul(d, slopes)""",
+}
+
+
+def encoder(mask):
+    """Embeddings, positions, two heads of attention, and a mean over the tokens."""
+    rng = np.random.default_rng(0)
+    constants = {name: normal(rng, 8, 8, scale=0.4) for name in ("wq", "wk", "wv")}
+    constants |= {"words": normal(rng, 20, 8), "places": normal(rng, 70, 8), "one": 1.0}
+    constants |= {"split": ints(0, 0, 2, 4), "merge": ints(0, 0, 8), "middle": ints(1, 2)}
+    constants |= {"zero": ints(0), "second": ints(1), "slopes": normal(rng, 2, 1, 1, scale=0.01)}
+    heads = " ".join(
+        f"{x}0 = MatMul(h, w{x}) {x}1 = Reshape({x}0, split) {x} = Transpose<perm = {order}>({x}1)"
+        for x, order in {"q": [0, 2, 1, 3], "k": [0, 2, 3, 1], "v": [0, 2, 1, 3]}.items()
+    )
+    nodes = f"""{mask} e = Gather(words, ids) length = Shape<start = 1>(ids)
+        p = Slice(places, zero, length) h = Add(e, p) {heads} scores = MatMul(q, k)
+        masked = {"Add(scores, mask)" if mask else "Identity(scores)"} weights = Softmax(masked)
+        mixed = MatMul(weights, v) back = Transpose<perm = [0, 2, 1, 3]>(mixed)
+        tokens = Reshape(back, merge) pooled = ReduceMean<keepdims = 0>(tokens, second)"""
+    model = model_of(nodes, sentence(rng, 1, 1), constants, ["tokens", "pooled"])
+    return with_axes(model, ids=["B", "S"], keep=["B", "S"])
+
+
+def sentence(rng, rows, length):
+    keep = rng.random((rows, length)) < 0.8
+    keep[:, :1] = True
+    return {"ids": rng.integers(20, size=(rows, length)), "keep": keep}
+
+
+@pytest.mark.parametrize("backend", ["reference", "cpu"])
+@pytest.mark.parametrize("mask", MASKS.values(), ids=MASKS)
+def test_different_lengths_share_one_run(mask, backend):
+    model, rng = encoder(mask), np.random.default_rng(1)
+    pool = pool_of(model, backend)
+    calls = [sentence(rng, *shape) for shape in [(1, 5), (3, 1), (2, 70), (1, 5), (40, 17)]]
+    with watching() as seen:
+        results = run_in_groups(pool, calls)
+    for inputs, got in zip(calls, results, strict=True):
+        assert_close(got, oracle(model, inputs))
+    assert pool.runs == 1
+    assert ("PackedAttention" in seen.kernels) == (backend == "cpu")
+    assert ("PackedAttention" in seen.host) == (backend == "reference")
+    assert_as_alone(model, pool, [sentence(rng, 0, 4), sentence(rng, 2, 0), sentence(rng, 2, 9)])
+
+
+def test_a_sequence_that_is_too_long_fails_alone():
+    model, rng = encoder(MASKS["keys"]), np.random.default_rng(1)
+    calls = [sentence(rng, 1, 71), sentence(rng, 1, 60), sentence(rng, 1, 50)]
+    failed, *others = run_in_groups(pool_of(model), calls)
+    assert isinstance(failed, InvalidInput)
+    for inputs, got in zip(calls[1:], others, strict=True):
+        assert_close(got, oracle(model, inputs))
+
+
+@pytest.mark.parametrize("offsets", [(0, 9, 4), (1, 2, 4), (0, 2, 3), (0, -1, 4), (0, 3, 4)])
+def test_the_kernel_refuses_offsets_that_leave_the_tokens_or_the_mask(offsets):
+    x, mask = np.ones((1, 1, 4, 4), np.float32), np.zeros((1, 4, 2), np.float32)
+    arrays = [x, x, x, mask, ints(*offsets)]
+    given = [ir.val(f"x{i}", ir.DataType.from_numpy(a.dtype)) for i, a in enumerate(arrays)]
+    y, options = ir.val("y", ir.DataType.FLOAT), {"scale": 1.0, "zero_nan": 0}
+    node = ir.node("PackedAttention", given, options, domain=FUSED, outputs=[y])
+    backend = backend_of(BackendType.CPU)
+    program = backend.compile(ir.Graph(given, [y], nodes=[node]))
+    with pytest.raises(InvalidInput, match="PackedAttention"):
+        program.run(arrays, backend.workspace(WorkerConfig()))
+
+
+@pytest.mark.parametrize("threads", [1, 3])
+def test_a_run_that_is_paused_again_and_again_gives_the_same(threads):
+    rng = np.random.default_rng(0)
+    nodes = " ".join(f"x{i + 1} = Conv<pads = [1, 1, 1, 1]>(x{i}, w)" for i in range(12))
+    inputs, w = {"x0": normal(rng, 1, 64, 56, 56)}, normal(rng, 64, 64, 3, 3, scale=0.04)
+    inputs["x0"][0, 0, 0, 0] = np.inf  # so that Winograd's repairs must follow their rows
+    pool = pool_of(model_of(nodes, inputs, {"w": w}, ["x12"], static=True), threads=threads)
+    expected, pauses, ended = pool.execute_and_wait(inputs), [], threading.Event()
+    pause = Pause(lambda: pauses.append(None))
+
+    def interrupt():
+        while not ended.wait(0.0002):
+            pause.request()
+
+    threading.Thread(target=interrupt).start()
+    try:
+        while len(pauses) < 60:
+            assert_close(pool.run_together([pool.request(inputs)], pause)[0], expected, 0)
+    finally:
+        ended.set()
