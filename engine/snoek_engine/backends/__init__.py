@@ -40,6 +40,7 @@ def choose_backend(
 
 class Backend(ABC):
     array_types: tuple[type, ...] = (np.ndarray,)  # what its programs take as they are
+    token_step = 1  # a packed batch is filled up to a multiple of this, so that its shapes repeat
 
     def __init__(self) -> None:
         self._programs: WeakKeyDictionary[Model, Program] = WeakKeyDictionary()
@@ -55,6 +56,10 @@ class Backend(ABC):
     def accept(self, name: str, value: Any) -> Array:
         """An input, as one of `array_types`."""
         return as_array(name, value)
+
+    def empty(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
+        """Host memory to assemble a batch in."""
+        return np.empty(shape, dtype)
 
     @abstractmethod
     def compile(self, graph: ir.Graph) -> Program: ...
@@ -77,14 +82,17 @@ class ReferenceBackend(Backend):
 _starting = threading.Lock()
 
 
-def backend_of(kind: BackendType) -> Backend:
-    """The process's one backend of this kind."""
+def backend_of(kind: BackendType, config: WorkerConfig | None = None) -> Backend:
+    """The process's one backend of this kind. CUDA has one for each precision and set of GPUs."""
     with _starting:
-        return _start(kind)
+        if kind is not BackendType.CUDA:
+            return _start(kind)
+        config = config or WorkerConfig()
+        return _start(kind, config.precision == "fast", config.gpus)
 
 
 @cache
-def _start(kind: BackendType) -> Backend:
+def _start(kind: BackendType, fast: bool = False, gpus: tuple[int, ...] = ()) -> Backend:
     if kind is BackendType.REFERENCE:
         return ReferenceBackend()
     if kind is BackendType.CPU:
