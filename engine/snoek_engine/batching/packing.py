@@ -74,9 +74,10 @@ def cut(model: Model, row_axes: Sequence[int | None], rows: Flow) -> Pieces | No
     entering, leaving = [survey.entries[v] for v in entries], [survey.exits[v] for v in exits]
     attending = [node for node in graph if node.op_type == ATTENTION and node in inside]
     masks = {mask: survey.masks[mask] for node in attending if (mask := node.inputs[3])}
-    wanted = [x for x, *_ in (*entering, *masks.values()) if x not in model.inputs.names]
+    needed = [tokens.name for tokens in entering] + [mask.name for mask in masks.values()]
+    wanted = [name for name in dict.fromkeys(needed) if name not in model.inputs.names]
     given = [tokens.name for tokens in leaving]
-    head = _piece(model.graph.clone(), [], list(dict.fromkeys(wanted)))
+    head = _piece(model.graph.clone(), [], wanted)
     tail = _piece(model.graph.clone(), given, [x for x in model.outputs.names if x not in given])
     extra = _pack_attention(graph, attending, list(masks))
     body = _piece(graph, [tokens.name for tokens in entering], given)
