@@ -1,6 +1,8 @@
 """Call a Snoek server from Python, with numpy arrays in and out."""
 
 from snoek_client.client import Client
+from snoek_client.sequence import Sequence
+from snoek_client.ticket import Ticket
 from snoek_proto import (
     DeadlineExceeded,
     InvalidInput,
@@ -15,7 +17,9 @@ __all__ = [
     "DeadlineExceeded",
     "InvalidInput",
     "NotFound",
+    "Sequence",
     "SnoekError",
+    "Ticket",
     "TooLarge",
     "Unavailable",
 ]

@@ -1,63 +1,70 @@
 """A blocking client, over gRPC."""
 
-from collections.abc import Mapping, Sequence
+from collections import abc
 from typing import Self
 
-import grpc
-import numpy as np
-from numpy.typing import ArrayLike
-
-from snoek_proto.grpc_codec import SERVICE, decode_reply, encode_request
-from snoek_proto.inference import Array
-from snoek_proto.messages import ModelInferRequest, ModelInferResponse
-from snoek_proto.statuses import error_for
+from snoek_client.connection import Connection, Inputs, Outputs, outputs_of, request_for
+from snoek_client.sequence import Sequence
+from snoek_client.ticket import Ticket
+from snoek_proto import messages as pb
+from snoek_proto.grpc_codec import SERVICE, SNOEK_SERVICE
 
 
 class Client:
     """A connection to a server's gRPC port, made on first use. Threads may share one."""
 
     def __init__(self, address: str = "localhost:8001") -> None:
-        # The default would refuse replies over 4 MiB.
-        self._channel = grpc.insecure_channel(address, [("grpc.max_receive_message_length", -1)])
-        self._infer = self._channel.unary_unary(
-            f"/{SERVICE}/ModelInfer",
-            request_serializer=ModelInferRequest.SerializeToString,
-            response_deserializer=ModelInferResponse.FromString,
-        )
+        self._connection = Connection(address)
 
     def infer(
         self,
         model: str,
-        inputs: Mapping[str, ArrayLike],
+        inputs: Inputs,
         *,
         version: int | str | None = None,
-        outputs: Sequence[str] = (),
+        outputs: abc.Sequence[str] = (),
         timeout: float | None = None,
-    ) -> dict[str, Array]:
+        seed: int | None = None,
+        priority: int | None = None,
+    ) -> Outputs:
         """Run a model and return its outputs, as arrays that the caller owns.
 
         The defaults are the highest version, every output, and no limit on the seconds to wait.
         A failure raises the SnoekError of its kind.
         """
-        arrays = {name: _as_array(value) for name, value in inputs.items()}
-        request = encode_request(model, "" if version is None else str(version), arrays, outputs)
-        try:
-            reply = decode_reply(self._infer(request, timeout=timeout))
-        except grpc.RpcError as error:
-            raise error_for(error.code(), error.details() or error.code().name) from None
-        return {name: array.copy() for name, array in reply.outputs.items()}
+        request = request_for(model, version, inputs, outputs, seed=seed, priority=priority)
+        path = f"/{SERVICE}/ModelInfer"
+        return outputs_of(self._connection.call(path, request, pb.ModelInferResponse, timeout))
+
+    def submit(
+        self,
+        model: str,
+        inputs: Inputs,
+        *,
+        version: int | str | None = None,
+        outputs: abc.Sequence[str] = (),
+        seed: int | None = None,
+        priority: int | None = None,
+        idempotency_key: str = "",
+    ) -> Ticket:
+        """Queue a request, and return at once. The same key and request give the same ticket."""
+        request = request_for(model, version, inputs, outputs, seed=seed, priority=priority)
+        message = pb.SubmitRequest(request=request, idempotency_key=idempotency_key)
+        reply = self._connection.call(f"/{SNOEK_SERVICE}/Submit", message, pb.SubmitResponse)
+        return self.ticket(reply.ticket)
+
+    def ticket(self, id: str) -> Ticket:
+        """A ticket that was submitted earlier, by any client."""
+        return Ticket(self._connection, id)
+
+    def sequence(self, model: str, *, version: int | str | None = None) -> Sequence:
+        return Sequence(self._connection, model, version)
 
     def close(self) -> None:
-        self._channel.close()
+        self._connection.close()
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
         self.close()
-
-
-def _as_array(value: ArrayLike) -> Array:
-    array = np.asarray(value)
-    # Convert text from the original: numpy's own string types drop trailing NULs.
-    return np.asarray(value, dtype=object) if array.dtype.kind in "SUT" else array

@@ -66,7 +66,7 @@ class Executable:
 
     def check(self, inputs: Mapping[str, Any], key: Array | None) -> Call:
         """What to run, if the inputs meet the contract."""
-        form: tuple[object, ...] = ()
+        form: tuple[object, ...] = () if key is None else key.shape
         for name, array in inputs.items():
             if type(array) not in self._array_types:
                 return self.check({n: self._backend.accept(n, x) for n, x in inputs.items()}, key)

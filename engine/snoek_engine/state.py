@@ -59,7 +59,7 @@ class RecurrentState(Mapping[str, Tensor]):
 
 
 def _batch_axis(info: TensorInfo) -> int:
-    variable = [i for i, size in enumerate(info.shape or ()) if not isinstance(size, int)]
+    variable = info.variable_axes
     if not info.shape or len(variable) > 1:
         raise ValueError(f"A memory needs a shape with at most one variable axis, got {info}.")
     return variable[0] if variable else 0

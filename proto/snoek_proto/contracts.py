@@ -58,6 +58,10 @@ class TensorInfo(BaseModel):
         return sizes
 
     @property
+    def variable_axes(self) -> list[int]:
+        return [axis for axis, size in enumerate(self.shape or ()) if not isinstance(size, int)]
+
+    @property
     def smallest_shape(self) -> tuple[int, ...]:
         """The shape with every variable axis at size 1, for trying a model out."""
         return tuple(axis if isinstance(axis, int) else 1 for axis in self.shape or ())
@@ -214,6 +218,16 @@ class TensorsInfo(RootModel[tuple[TensorInfo, ...]]):
 
     def __repr__(self) -> str:
         return f"<TensorsInfo {self}>"
+
+    def sizes(self, tensors: Mapping[str, NDArray[Any]]) -> dict[str, int]:
+        """The sizes that these tensors give to the named axes."""
+        return {
+            axis: size
+            for info in self.root
+            if info.name in tensors
+            for axis, size in zip(info.shape or (), tensors[info.name].shape, strict=False)
+            if isinstance(axis, str)
+        }
 
     def check(self, tensors: Mapping[str, NDArray[Any]]) -> None:
         """Raise InvalidInput unless these are exactly the tensors described."""

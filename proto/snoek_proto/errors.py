@@ -18,7 +18,7 @@ class InvalidModel(SnoekError, ValueError):
 
 
 class NotFound(SnoekError):
-    """No such model or version is served."""
+    """No such model or version is served, or no such ticket is held."""
 
 
 class Unavailable(SnoekError):

@@ -11,6 +11,7 @@ from snoek_proto.raw import from_raw, to_raw
 from snoek_proto.values import from_values
 
 SERVICE = DESCRIPTOR.services_by_name["GRPCInferenceService"].full_name
+SNOEK_SERVICE = DESCRIPTOR.services_by_name["SnoekService"].full_name
 
 _Tensor = ModelInferRequest.InferInputTensor | ModelInferResponse.InferOutputTensor
 
@@ -32,7 +33,11 @@ _CONTENTS_FIELDS = {
 
 
 def encode_request(
-    model: str, version: str, inputs: Mapping[str, Array], outputs: Sequence[str] = ()
+    model: str,
+    version: str,
+    inputs: Mapping[str, Array],
+    outputs: Sequence[str] = (),
+    parameters: Mapping[str, bool | int | str] | None = None,
 ) -> ModelInferRequest:
     message = ModelInferRequest(model_name=model, model_version=version)
     for header, raw in _write_tensors(inputs):
@@ -40,6 +45,8 @@ def encode_request(
         message.raw_input_contents.append(raw)
     for name in outputs:
         message.outputs.add(name=name)
+    for name, value in (parameters or {}).items():
+        setattr(message.parameters[name], _parameter_field(value), value)
     return message
 
 
@@ -92,6 +99,12 @@ def _read_tensors(tensors: Sequence[_Tensor], raws: Sequence[bytes]) -> Iterator
             yield tensor.name, from_raw(header, raws[index])
         else:
             yield tensor.name, from_values(header, list(typed.get(expected, ())))
+
+
+def _parameter_field(value: bool | int | str) -> str:
+    if isinstance(value, bool | str):
+        return "bool_param" if isinstance(value, bool) else "string_param"
+    return "int64_param" if value < 0 else "uint64_param"
 
 
 def _read_parameters(parameters: Mapping[str, InferParameter]) -> Parameters:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
+from enum import StrEnum
 from typing import Any, TypeVar
 
 from numpy.typing import NDArray
@@ -18,9 +19,6 @@ T = TypeVar("T")
 # Ignoring one of these would answer a different question from the one that was asked.
 _UNSUPPORTED = {
     "classification": "the classification extension",
-    "sequence_id": "sequences",
-    "sequence_start": "sequences",
-    "sequence_end": "sequences",
     "shared_memory_region": "shared memory",
 }
 
@@ -33,6 +31,23 @@ class InferRequest:
     outputs: Mapping[str, Parameters] = field(default_factory=dict)
     parameters: Parameters = field(default_factory=dict)
     id: str = ""
+
+    def wants_binary(self, output: str) -> bool:
+        by_default = self.parameters.get("binary_data_output")
+        return self.outputs.get(output, {}).get("binary_data", by_default) is True
+
+    def without_inputs(self) -> "InferRequest":
+        """No more than is needed to write the reply."""
+        outputs = {name: {"binary_data": self.wants_binary(name)} for name in self.outputs}
+        by_default = self.parameters.get("binary_data_output") is True
+        return InferRequest({}, outputs, {"binary_data_output": by_default}, self.id)
+
+
+class TicketState(StrEnum):
+    QUEUED = "queued"
+    RUNNING = "running"
+    DONE = "done"
+    FAILED = "failed"
 
 
 @dataclass(frozen=True, slots=True)

@@ -62,12 +62,11 @@ def decode_request(body: bytes, json_length: str | None = None) -> InferRequest:
 
 def encode_reply(reply: InferReply, request: InferRequest) -> Body:
     """Write a reply, with each output in the form that the request asked for."""
-    binary_by_default = request.parameters.get("binary_data_output")
     outputs, raws = [], []
     for name, array in reply.outputs.items():
         header = TensorHeader.of(name, array)
         output: dict[str, Any] = {"name": name, "datatype": header.datatype, "shape": header.shape}
-        if request.outputs.get(name, {}).get("binary_data", binary_by_default) is True:
+        if request.wants_binary(name):
             raws.append(to_raw(header, array))
             output["parameters"] = {"binary_data_size": len(raws[-1])}
         else:

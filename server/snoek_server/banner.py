@@ -19,6 +19,8 @@ def describe(model: ServedModel, base_url: str) -> list[str]:
         f"{model.name}, version {model.version}, on the {model.pool.backend} backend",
         *(f"  input   {tensor}" for tensor in model.inputs),
         *(f"  output  {tensor}" for tensor in model.outputs),
+        *(f"  state   {name} from {output}" for name, output in model.state.items()),
+        f"  batch   {model.pool.verdict}",
         f"  try     {_curl(f'{base_url}{path}/infer', model.inputs)}",
     ]
 

@@ -1,14 +1,11 @@
 """The `snoek` command."""
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from snoek_proto import SnoekError
-from snoek_server.console import printable
+from snoek_server.console import plain_errors
 from snoek_server.settings import Settings
 
 # Plain help, because the boxed kind cuts long option names short at 80 columns.
@@ -23,6 +20,12 @@ app = typer.Typer(
 @app.callback()
 def snoek() -> None:
     """An inference server for ONNX models."""
+
+
+def _duration(seconds: float) -> float:
+    if not seconds > 0:
+        raise typer.BadParameter(f"needs a number of seconds above 0, got {seconds}.")
+    return seconds
 
 
 @app.command()
@@ -62,12 +65,50 @@ def serve(
             help="Allow a --host beyond loopback. Whoever can reach it can use the models.",
         ),
     ] = False,
+    ticket_seconds: Annotated[
+        float,
+        typer.Option(
+            envvar="SNOEK_TICKET_SECONDS",
+            callback=_duration,
+            help="How long a ticket's result waits to be fetched.",
+        ),
+    ] = 600,
+    ticket_bytes: Annotated[
+        int,
+        typer.Option(envvar="SNOEK_TICKET_BYTES", min=0, help="What all tickets may hold."),
+    ] = 512 * 2**20,
+    sequence_seconds: Annotated[
+        float,
+        typer.Option(
+            envvar="SNOEK_SEQUENCE_SECONDS",
+            callback=_duration,
+            help="How long an idle sequence keeps its state.",
+        ),
+    ] = 600,
+    sequence_bytes: Annotated[
+        int,
+        typer.Option(envvar="SNOEK_SEQUENCE_BYTES", min=0, help="What all sequences may hold."),
+    ] = 256 * 2**20,
 ) -> None:
     """Serve models over REST and gRPC."""
     from snoek_server.server import run  # slow to import, and --help should not wait for it
 
-    with _plain_errors():
-        run(Settings(path, host, http_port, grpc_port, threads, backend, allow_unauthenticated))
+    with plain_errors():
+        run(
+            Settings(
+                path=path,
+                host=host,
+                http_port=http_port,
+                grpc_port=grpc_port,
+                threads=threads,
+                backend=backend,
+                allow_unauthenticated=allow_unauthenticated,
+                ticket_seconds=ticket_seconds,
+                ticket_bytes=ticket_bytes,
+                sequence_seconds=sequence_seconds,
+                sequence_bytes=sequence_bytes,
+            )
+        )
 
 
 @app.command()
@@ -88,18 +129,8 @@ def compare(
     from snoek_engine import Mismatch
     from snoek_server.comparing import compare_backends
 
-    with _plain_errors(exit_code=lambda error: 1 if isinstance(error, Mismatch) else 2):
+    with plain_errors(exit_code=lambda error: 1 if isinstance(error, Mismatch) else 2):
         typer.echo(compare_backends(model, inputs, backend, against, tolerance, seed))
-
-
-@contextmanager
-def _plain_errors(exit_code: Callable[[SnoekError], int] = lambda _: 1) -> Iterator[None]:
-    try:
-        yield
-    except SnoekError as error:
-        lines = map(printable, f"Error: {error}".split("\n"))
-        typer.echo("\n".join(lines), err=True)
-        raise typer.Exit(exit_code(error)) from None
 
 
 def main() -> None:

@@ -1,6 +1,11 @@
 """Lines for the person who started the server."""
 
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+
+import typer
+
+from snoek_proto import SnoekError
 
 
 def printable(text: str) -> str:
@@ -11,3 +16,13 @@ def printable(text: str) -> str:
 def say(*lines: str) -> None:
     with suppress(BrokenPipeError):  # losing the reader is no reason to stop serving
         print("\n".join(map(printable, lines)), flush=True)
+
+
+@contextmanager
+def plain_errors(exit_code: Callable[[SnoekError], int] = lambda _: 1) -> Iterator[None]:
+    try:
+        yield
+    except SnoekError as error:
+        lines = map(printable, f"Error: {error}".split("\n"))
+        typer.echo("\n".join(lines), err=True)
+        raise typer.Exit(exit_code(error)) from None

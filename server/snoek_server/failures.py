@@ -3,7 +3,7 @@
 import logging
 
 from snoek_proto import SnoekError
-from snoek_proto.statuses import Status, status_of
+from snoek_proto.statuses import Status, error_for, status_of
 
 # Messages quote the caller. gRPC clients drop a reply whose message, escaped, passes 8 KiB.
 _MAX_MESSAGE_BYTES = 2000
@@ -12,7 +12,13 @@ _log = logging.getLogger(__name__)
 
 
 def explain(error: Exception) -> tuple[Status, str]:
-    """The status and message for a reply. Only our own errors are fit to be shown."""
+    """The status and message for a reply."""
+    shown = public(error)
+    return status_of(shown), str(shown)
+
+
+def public(error: BaseException) -> SnoekError:
+    """A copy that is fit to be shown, as only our own errors are, and holds on to no tensors."""
     if not isinstance(error, SnoekError):
         _log.error("A request failed unexpectedly.", exc_info=error)
         error = SnoekError("Internal error. The server's log has the details.")
@@ -20,4 +26,4 @@ def explain(error: Exception) -> tuple[Status, str]:
     if len(message) > _MAX_MESSAGE_BYTES:
         half = _MAX_MESSAGE_BYTES // 2
         message = message[:half] + b" ... " + message[-half:]
-    return status_of(error), message.decode(errors="ignore")
+    return error_for(status_of(error).grpc, message.decode(errors="ignore"))

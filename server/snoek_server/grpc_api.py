@@ -1,12 +1,14 @@
 """The service over gRPC."""
 
 from collections.abc import Awaitable, Callable
+from contextvars import ContextVar
+from functools import partial
 from typing import Any, TypeVar
 
 import grpc
 from google.protobuf.message import DecodeError, Message
 
-from snoek_proto import InvalidInput, NotFound, grpc_codec
+from snoek_proto import InvalidInput, NotFound, SnoekError, grpc_codec
 from snoek_proto import messages as pb
 from snoek_proto.inference import MAX_REQUEST_BYTES
 from snoek_server.failures import explain
@@ -21,7 +23,14 @@ _OPTIONS = [
 ]
 
 
+_time_left: ContextVar[float | None] = ContextVar("time_left")  # until the call's deadline
+
+
 def create_server(service: Service) -> grpc.aio.Server:
+    return grpc.aio.server(handlers=[_standard(service), _our_own(service)], options=_OPTIONS)
+
+
+def _standard(service: Service) -> grpc.GenericRpcHandler:
     async def server_live(_: pb.ServerLiveRequest) -> Message:
         return pb.ServerLiveResponse(live=True)
 
@@ -43,10 +52,15 @@ def create_server(service: Service) -> grpc.aio.Server:
     async def model_config(request: pb.ModelConfigRequest) -> Message:
         return pb.ModelConfigResponse(config=service.model_config(request.name, request.version))
 
+    async def model_statistics(request: pb.ModelStatisticsRequest) -> Message:
+        return pb.ModelStatisticsResponse(**service.model_statistics(request.name, request.version))
+
     async def model_infer(message: pb.ModelInferRequest) -> Message:
-        request = grpc_codec.decode_request(message)
-        reply = await service.infer(message.model_name, message.model_version, request)
-        return grpc_codec.encode_reply(reply)
+        model, request = (
+            (message.model_name, message.model_version),
+            grpc_codec.decode_request(message),
+        )
+        return grpc_codec.encode_reply(await service.infer(*model, request, _time_left.get()))
 
     methods = {
         "ServerLive": _unary(pb.ServerLiveRequest, server_live),
@@ -55,16 +69,58 @@ def create_server(service: Service) -> grpc.aio.Server:
         "ModelReady": _unary(pb.ModelReadyRequest, model_ready),
         "ModelMetadata": _unary(pb.ModelMetadataRequest, model_metadata),
         "ModelConfig": _unary(pb.ModelConfigRequest, model_config),
+        "ModelStatistics": _unary(pb.ModelStatisticsRequest, model_statistics),
         "ModelInfer": _unary(pb.ModelInferRequest, model_infer),
     }
-    handler = grpc.method_handlers_generic_handler(grpc_codec.SERVICE, methods)
-    return grpc.aio.server(handlers=[handler], options=_OPTIONS)
+    return grpc.method_handlers_generic_handler(grpc_codec.SERVICE, methods)
+
+
+def _our_own(service: Service) -> grpc.GenericRpcHandler:
+    tickets = service.tickets
+
+    async def submit(message: pb.SubmitRequest) -> Message:
+        model = message.request.model_name, message.request.model_version
+        request = grpc_codec.decode_request(message.request)
+        return pb.SubmitResponse(ticket=service.submit(*model, request, message.idempotency_key))
+
+    async def read(request: pb.TicketRequest, *, take: bool) -> Message:
+        await tickets.wait(request.ticket, request.wait)
+        ticket = tickets.get(request.ticket)
+        response = pb.TicketResponse(state=ticket.state)
+        if isinstance(ticket.outcome, SnoekError):
+            status, response.error_message = explain(ticket.outcome)
+            response.error_code = status.grpc.name
+        elif (reply := ticket.reply()) is None or (request.state_only and not take):
+            return response
+        else:
+            response.reply.CopyFrom(grpc_codec.encode_reply(reply))
+        if take:
+            tickets.discard(request.ticket)
+        return response
+
+    async def cancel(request: pb.CancelRequest) -> Message:
+        tickets.discard(request.ticket)
+        return pb.CancelResponse()
+
+    async def end_sequence(request: pb.EndSequenceRequest) -> Message:
+        service.end_sequence(request.model_name, request.model_version, request.sequence_id)
+        return pb.EndSequenceResponse()
+
+    methods = {
+        "Submit": _unary(pb.SubmitRequest, submit),
+        "Peek": _unary(pb.TicketRequest, partial(read, take=False)),
+        "Fetch": _unary(pb.TicketRequest, partial(read, take=True)),
+        "Cancel": _unary(pb.CancelRequest, cancel),
+        "EndSequence": _unary(pb.EndSequenceRequest, end_sequence),
+    }
+    return grpc.method_handlers_generic_handler(grpc_codec.SNOEK_SERVICE, methods)
 
 
 def _unary(
     kind: type[Request], answer: Callable[[Request], Awaitable[Message]]
 ) -> "grpc.RpcMethodHandler[Any, Any]":
     async def handle(wire: bytes, context: "grpc.aio.ServicerContext[bytes, bytes]") -> bytes:
+        _time_left.set(context.time_remaining())
         try:
             return (await answer(_parse(kind, wire))).SerializeToString()
         except Exception as error:

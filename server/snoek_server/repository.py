@@ -1,20 +1,30 @@
 """The models that a server offers, from their files to warm pools of workers."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
-from snoek_engine import BackendType, WorkerConfig, WorkerPool, load_model
+from snoek_engine import BackendType, BatchingPool, Model, WorkerConfig, load_model
+from snoek_engine.loading.memories import Memory, problem_with
 from snoek_proto import NotFound, TensorsInfo, Unavailable
+from snoek_proto.inference import Array, InferReply, InferRequest
 from snoek_server.discovery import ModelFile
+from snoek_server.model_settings import ModelSettings, read_model_settings
+from snoek_server.settings import InvalidSettings
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class ServedModel:
     name: str
     version: str
     inputs: TensorsInfo
     outputs: TensorsInfo
-    pool: WorkerPool
+    pool: BatchingPool
+    settings: ModelSettings
+    state: Mapping[str, str]  # from each input that a sequence supplies to the output that feeds it
+
+    def reply(self, request: InferRequest, results: Mapping[str, Array]) -> InferReply:
+        outputs = {name: results[name] for name in request.outputs or results}
+        return InferReply(self.name, self.version, outputs, request.id)
 
 
 class Repository:
@@ -32,13 +42,24 @@ class Repository:
 
     def load(self, file: ModelFile) -> ServedModel:
         """Load and warm one of the files, and then offer it. Blocks."""
-        model = load_model(file.path)
-        config = WorkerConfig(threads=self._threads, take_over_weights=True)
-        pool = WorkerPool(model, self._backend, config, size=self._threads)
+        settings, model = read_model_settings(file.path), load_model(file.path)
+        state, pool = _state_of(model, settings, file), self._pool_for(model, settings)
         pool.warm_up()
-        served = ServedModel(file.name, str(file.version), model.inputs, model.outputs, pool)
+        contracts = model.inputs, model.outputs
+        served = ServedModel(file.name, str(file.version), *contracts, pool, settings, state)
         self._models[served.name][served.version] = served
         return served
+
+    def _pool_for(self, model: Model, settings: ModelSettings) -> BatchingPool:
+        """Chooses the backend, and how many runs may be under way: on the CPU, one a thread."""
+        return BatchingPool(
+            model,
+            self._backend,
+            WorkerConfig(threads=self._threads, take_over_weights=True),
+            size=self._threads,
+            batching=settings.batching,
+            max_rows=settings.max_batch_size,
+        )
 
     def versions(self, name: str) -> list[str]:
         if name not in self._models:
@@ -66,3 +87,13 @@ class Repository:
         for versions in self._models.values():
             for model in filter(None, versions.values()):
                 model.pool.close()
+
+
+def _state_of(model: Model, settings: ModelSettings, file: ModelFile) -> dict[str, str]:
+    for pair in map(Memory._make, settings.state.items()):
+        if problem := problem_with(pair, model.inputs, model.outputs):
+            raise InvalidSettings(
+                f"The settings of {file.path} feed the state {pair.input!r} from "
+                f"{pair.output!r}, but {problem}."
+            )
+    return dict(model.memories) | settings.state

@@ -10,10 +10,12 @@ from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from snoek_proto import rest_codec
+from snoek_proto import InvalidInput, Unavailable, rest_codec
+from snoek_proto.inference import InferRequest, TicketState
 from snoek_server.failures import explain
 from snoek_server.http_body import read_body
 from snoek_server.service import Service
+from snoek_server.tickets import Tickets
 
 T = TypeVar("T")
 
@@ -36,14 +38,42 @@ def create_app(service: Service) -> FastAPI:
     async def server_ready() -> Response:
         return _readiness(service.server_ready(), live=True)
 
+    @app.get("/v2/tickets/{ticket}")
+    async def peek(http: Request) -> Response:
+        return await _read_ticket(service.tickets, http, take=False)
+
+    @app.post("/v2/tickets/{ticket}/fetch")
+    async def fetch(http: Request) -> Response:
+        return await _read_ticket(service.tickets, http, take=True)
+
+    @app.delete("/v2/tickets/{ticket}")
+    async def cancel(http: Request) -> Response:
+        service.tickets.discard(http.path_params["ticket"])
+        return JSONResponse({})
+
     model = APIRouter()
 
     @model.post("/infer")
     async def infer(http: Request) -> Response:
-        json_length = http.headers.get(rest_codec.JSON_LENGTH_HEADER)
-        request = rest_codec.decode_request(await read_body(http), json_length)
+        service.check_room(*_model_of(http))
+        request = await _read_request(http)
         reply = await _while_connected(http, service.infer(*_model_of(http), request))
         return _PartsResponse(rest_codec.encode_reply(reply, request))
+
+    @model.post("/submit")
+    async def submit(http: Request) -> Response:
+        key = http.headers.get("Idempotency-Key", "")
+        ticket = service.submit(*_model_of(http), await _read_request(http), key)
+        return JSONResponse({"ticket": ticket}, 202)
+
+    @model.delete("/sequences/{sequence:path}")
+    async def end_sequence(http: Request) -> Response:
+        service.end_sequence(*_model_of(http), http.path_params["sequence"])
+        return JSONResponse({})
+
+    @model.get("/stats")
+    async def model_statistics(http: Request) -> Response:
+        return JSONResponse(service.model_statistics(*_model_of(http)))
 
     @model.get("")
     async def model_metadata(http: Request) -> Response:
@@ -75,6 +105,31 @@ class _PartsResponse(Response):
         await send({"type": "http.response.body"})
 
 
+async def _read_request(http: Request) -> InferRequest:
+    json_length = http.headers.get(rest_codec.JSON_LENGTH_HEADER)
+    return rest_codec.decode_request(await read_body(http), json_length)
+
+
+async def _read_ticket(tickets: Tickets, http: Request, *, take: bool) -> Response:
+    name, wait = http.path_params["ticket"], http.query_params.get("wait", "0")
+    try:
+        seconds = float(wait)
+    except ValueError:
+        raise InvalidInput(f"'wait' needs a number of seconds, got {wait!r}.") from None
+    if seconds:
+        await read_body(http)  # so that the next message can only be a disconnect
+        await _while_connected(http, tickets.wait(name, seconds))
+    ticket = tickets.get(name)
+    if take and ticket.state is TicketState.FAILED:
+        tickets.discard(name)
+    if (reply := ticket.reply()) is None:
+        return JSONResponse({"state": ticket.state}, 202)
+    body = rest_codec.encode_reply(reply, ticket.form)  # first, since JSON cannot hold all bytes
+    if take:
+        tickets.discard(name)
+    return _PartsResponse(body)
+
+
 def _model_of(http: Request) -> tuple[str, str]:
     return http.path_params["name"], http.path_params.get("version", "")
 
@@ -89,7 +144,9 @@ async def _while_connected(http: Request, work: Awaitable[T]) -> T:
     leaving = asyncio.ensure_future(http.receive())  # after the body comes only a disconnect
     try:
         await asyncio.wait([working, leaving], return_when=asyncio.FIRST_COMPLETED)
-        if not working.done():
+        if leaving.done():
+            if working.done():
+                working.exception()  # or asyncio would log it as lost
             raise ClientDisconnect
         return working.result()
     finally:
@@ -105,7 +162,8 @@ def _report_failures(app: ASGIApp) -> ASGIApp:
             pass  # nobody is left to tell
         except Exception as error:
             status, message = explain(error)
-            await JSONResponse({"error": message}, status.http)(scope, receive, send)
+            headers = {"Retry-After": "1"} if isinstance(error, Unavailable) else None
+            await JSONResponse({"error": message}, status.http, headers)(scope, receive, send)
 
     return reporting
 

@@ -17,9 +17,12 @@ from snoek_server.backends import backend_named
 from snoek_server.console import say
 from snoek_server.discovery import find_models
 from snoek_server.repository import Repository
-from snoek_server.scheduler import Scheduler
+from snoek_server.scheduling.scheduler import Scheduler
+from snoek_server.sequences import Sequences
 from snoek_server.service import Service
 from snoek_server.settings import Settings
+from snoek_server.store import Store
+from snoek_server.tickets import Tickets
 
 _GRACE_SECONDS = 30
 _PROGRESS_SECONDS = 5
@@ -37,7 +40,9 @@ async def _serve(settings: Settings) -> None:
     threads = settings.threads or available_cores()
     repository = Repository(find_models(settings.path), backend_named(settings.backend), threads)
     scheduler = Scheduler(threads)
-    service = Service(repository, scheduler)
+    tickets = Tickets(Store(settings.ticket_seconds, settings.ticket_bytes))
+    sequences = Sequences(Store(settings.sequence_seconds, settings.sequence_bytes))
+    service = Service(repository, scheduler, tickets, sequences)
     stop = _stop_on_signals()
 
     async with _transports(service, settings) as base_url:

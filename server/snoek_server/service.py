@@ -4,21 +4,30 @@ Descriptions are dicts in the protocol's own field names, so each transport send
 """
 
 from importlib.metadata import version as package_version
+from math import inf
 from typing import Any
 
 from snoek_proto import DataType, InvalidInput, TensorInfo, TensorsInfo, Unavailable
 from snoek_proto.inference import InferReply, InferRequest
-from snoek_server.repository import Repository
-from snoek_server.scheduler import Scheduler
+from snoek_server.parameters import options_of
+from snoek_server.repository import Repository, ServedModel
+from snoek_server.scheduling.queue import Job
+from snoek_server.scheduling.scheduler import Scheduler
+from snoek_server.sequences import Sequences
+from snoek_server.tickets import Tickets
 
 Description = dict[str, Any]
 
 _PLATFORM = "onnx_onnxv1"
-_EXTENSIONS = ["binary_tensor_data", "model_configuration"]
+_EXTENSIONS = ["binary_tensor_data", "model_configuration", "schedule_policy", "sequence"]
+_QUEUE_SHARE = 0.75  # of a caller's deadline; the rest is for its own run and for error
 
 
 class Service:
-    def __init__(self, repository: Repository, scheduler: Scheduler) -> None:
+    def __init__(
+        self, repository: Repository, scheduler: Scheduler, tickets: Tickets, sequences: Sequences
+    ) -> None:
+        self.tickets, self._sequences = tickets, sequences
         self._repository, self._scheduler = repository, scheduler
         self._version = package_version("snoek")
         self._stopping = False
@@ -58,20 +67,55 @@ class Service:
             "max_batch_size": 0,  # dims are whole shapes, with no implied batch axis
             "input": _tensor_configs(model.inputs),
             "output": _tensor_configs(model.outputs),
+            "parameters": {"batching": {"string_value": str(model.pool.verdict)}},
         }
 
-    async def infer(self, name: str, version: str, request: InferRequest) -> InferReply:
+    def model_statistics(self, name: str, version: str) -> Description:
+        model = self._repository.get(name, version)
+        counts = {"inference_count": model.pool.rows, "execution_count": model.pool.runs}
+        return {"model_stats": [{"name": name, "version": model.version, **counts}]}
+
+    def check_room(self, name: str, version: str) -> None:
+        """Refuse a request that cannot be queued, before it is read and decoded."""
+        self._scheduler.queue(self._accepting(name, version)).check_room()
+
+    async def infer(
+        self, name: str, version: str, request: InferRequest, deadline: float | None = None
+    ) -> InferReply:
+        """`deadline` is the seconds for which the caller will wait. Cancel this to withdraw."""
+        model = self._accepting(name, version)
+        patience = model.settings.max_queue_seconds
+        if deadline is not None:
+            patience = min(patience, _QUEUE_SHARE * deadline)
+        return model.reply(request, await self._start(model, request, patience).future)
+
+    def submit(self, name: str, version: str, request: InferRequest, key: str) -> str:
+        """Returns the id of a ticket. Nobody waits for it, so no backlog is too long."""
+        model = self._accepting(name, version)
+        return self.tickets.submit(model, request, key, lambda: self._start(model, request, inf))
+
+    def end_sequence(self, name: str, version: str, sequence: str) -> None:
+        self._sequences.end(self._repository.get(name, version), sequence)
+
+    def _accepting(self, name: str, version: str) -> ServedModel:
         if self._stopping:
             raise Unavailable("The server is stopping.")
-        model = self._repository.get(name, version)
-        model.inputs.check(request.inputs)
-        offered = model.outputs.names
+        return self._repository.get(name, version)
+
+    def _start(self, model: ServedModel, request: InferRequest, patience: float) -> Job:
+        options, queue = options_of(request.parameters), self._scheduler.queue(model)
         for output in request.outputs:
-            if output not in offered:
+            if output not in (offered := model.outputs.names):
                 raise InvalidInput(f"Unknown output {output!r}; the outputs are {offered}.")
-        results = await self._scheduler.run(model.pool, request.inputs)
-        outputs = {output: results[output] for output in request.outputs or offered}
-        return InferReply(name, model.version, outputs, request.id)
+        if options.sequence_id:
+            job = queue.admit(request.inputs.values(), options, patience)
+            self._sequences.add(job, queue, request.inputs, options)
+            if job.future.done():
+                job.future.result()  # it was refused
+        else:
+            checked = model.pool.request(request.inputs, options.seed)
+            queue.make_ready(job := queue.admit(checked.arrays, options, patience), checked)
+        return job
 
 
 def _tensor_metadata(tensors: TensorsInfo) -> list[Description]:

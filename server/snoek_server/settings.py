@@ -19,3 +19,7 @@ class Settings:
     threads: int | None  # None is every available core
     backend: str
     allow_unauthenticated: bool
+    ticket_seconds: float
+    ticket_bytes: int
+    sequence_seconds: float
+    sequence_bytes: int

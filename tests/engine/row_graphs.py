@@ -38,8 +38,11 @@ class RowGraph:
         self.model = with_axes(model, x=["B", "S", 4], k=[])
 
     @staticmethod
-    def inputs(rng, length=3):
-        return {"x": normal(rng, rng.integers(1, 4), length, 4), "k": np.array(2, np.float32)}
+    def inputs(rng, length=3, rows=None):
+        return {
+            "x": normal(rng, rows or rng.integers(1, 4), length, 4),
+            "k": np.array(2, np.float32),
+        }
 
     def pick(self, choices):
         return choices[self.rng.integers(len(choices))]

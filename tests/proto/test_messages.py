@@ -27,7 +27,7 @@ def assert_compatible(ours, theirs):
 
 
 def test_every_method_matches_tritons():
-    (service,) = messages.DESCRIPTOR.services_by_name.values()
+    service = messages.DESCRIPTOR.services_by_name["GRPCInferenceService"]
     for method in service.methods:
         twin = service_pb2.DESCRIPTOR.pool.FindMethodByName(method.full_name)
         assert_compatible(method.input_type, twin.input_type)

@@ -68,7 +68,7 @@ BAD_REQUESTS = {
     "unknown output": (request(GOOD, fields={"outputs": [{"name": "nope"}]}), "'nope'"),
     "sequence": (
         request(GOOD, fields={"parameters": {"sequence_id": {"string_param": "s"}}}),
-        "does not support sequences",
+        "has no state",
     ),
     "shared memory": (
         request(parameters={"shared_memory_region": {"string_param": "r"}}),

@@ -45,7 +45,7 @@ def test_health(server):
 
 def test_metadata(server):
     extensions = server.http.get("/v2").json()["extensions"]
-    assert extensions == ["binary_tensor_data", "model_configuration"]
+    assert extensions == ["binary_tensor_data", "model_configuration", "schedule_policy", "sequence"]
     assert server.http.get("/v2/models/add/versions/9").json() == {
         "name": "add",
         "versions": ["9", "10"],
@@ -163,7 +163,10 @@ BAD_BODIES = {
     "wrong size": (request(tensor(shape=[2, 1])), "needs shape [N, 2], got [2, 1]"),
     "unknown output": (request(outputs=[{"name": "nope"}]), "'nope'; the outputs are ['y']"),
     "output twice": (request(outputs=[{"name": "y"}] * 2), "'y' is given twice"),
-    "sequence": (request(parameters={"sequence_id": 7}), "does not support sequences"),
+    "sequence": (
+        request(parameters={"sequence_id": 7}),
+        "has no state, so it takes no 'sequence_id'",
+    ),
     "classification": (
         request(outputs=[{"name": "y", "parameters": {"classification": 3}}]),
         "does not support the classification",

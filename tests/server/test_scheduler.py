@@ -1,81 +1,177 @@
-import asyncio
-import threading
+"""Order, time limits, overload and fairness, on a real server with one thread."""
 
+import json
+import os
+import signal
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import httpx
 import numpy as np
 import pytest
 
-from snoek_proto import InvalidInput, Unavailable
-from snoek_server.scheduler import Scheduler
-from tests.server.harness import PATIENCE
+from snoek_client import Client, DeadlineExceeded, Unavailable
+from snoek_engine import available_cores
+from tests.server.harness import PATIENCE, Server
+from tests.server.scheduled import (
+    BRIEF,
+    ENDLESS,
+    MODELS,
+    SLOW,
+    body,
+    data,
+    fetch,
+    floats,
+    occupied,
+    post,
+    refusal,
+    runs,
+    send_unread,
+    submit,
+    together,
+    until,
+    write_models,
+)
 
 
-class GatedPool:
-    """Holds every run until the test opens the gate."""
-
-    def __init__(self):
-        self.gate = threading.Event()
-        self.started = []
-
-    def execute_and_wait(self, inputs):
-        self.started.append(int(inputs["x"][0]))
-        assert self.gate.wait(PATIENCE)
-        if inputs["x"][0] < 0:
-            raise InvalidInput("negative")
-        return {"y": inputs["x"]}
+def is_full(server):
+    """Whether the queue of `narrow` is, which takes two. The question takes no place in it."""
+    return server.http.post("/v2/models/narrow/infer").status_code == 503
 
 
-@pytest.fixture
-def pool():
-    return GatedPool()
+def test_work_whose_caller_has_left_never_runs(one_thread, sdk):
+    before = runs(one_thread, "narrow")
+    with occupied(one_thread, "narrow"):
+        held = submit(one_thread, "narrow", BRIEF, priority=9)
+        for _ in range(5):
+            with send_unread(one_thread, "/v2/models/narrow/infer", json.dumps(body(ENDLESS))):
+                until(lambda: is_full(one_thread))
+            until(lambda: not is_full(one_thread))
+            with pytest.raises(DeadlineExceeded):
+                sdk.infer("narrow", ENDLESS, timeout=0.05)
+            until(lambda: not is_full(one_thread))
+    assert data(fetch(one_thread, held)) == {"y": [1]}
+    assert runs(one_thread, "narrow") == before + 1
 
 
-async def submit(scheduler, pool, *numbers):
-    tasks = [asyncio.create_task(scheduler.run(pool, {"x": np.int64([n])})) for n in numbers]
-    await asyncio.sleep(0)
-    return tasks
+def test_a_run_whose_caller_has_left_is_abandoned(one_thread, sdk):
+    before = runs(one_thread, "slow")
+    with pytest.raises(DeadlineExceeded):
+        sdk.infer("slow", ENDLESS, timeout=0.2)
+    assert sdk.infer("slow", BRIEF)["y"] == 1
+    assert runs(one_thread, "slow") == before + 1
 
 
-async def finish(pool, tasks):
-    pool.gate.set()
-    results = await asyncio.gather(*tasks, return_exceptions=True)
-    return [int(r["y"][0]) if isinstance(r, dict) else type(r) for r in results]
+def test_the_limit_and_the_timeout_hold_while_a_run_goes_on(one_thread, sdk):
+    with occupied(one_thread, "narrow"):
+        waiting = [submit(one_thread, "narrow", BRIEF) for _ in range(2)]
+        for verb in ("infer", "submit"):
+            assert "holds 2 requests" in refusal(post(one_thread, "narrow", verb, BRIEF), 503)
+        with pytest.raises(Unavailable, match="Exceeds maximum queue size"):
+            sdk.infer("narrow", BRIEF)
+        assert sdk.infer("add", {"x": floats(1)})["y"] == 2  # another model has its own queue
+        for ticket in waiting:
+            one_thread.http.delete(ticket)
+        for ticket in [submit(one_thread, "narrow", BRIEF, timeout=50_000) for _ in range(2)]:
+            assert "expired after 0.05 s" in refusal(fetch(one_thread, ticket), 503)
+    assert sdk.infer("narrow", BRIEF)["y"] == 1
 
 
-def test_a_failure_reaches_only_its_own_caller(pool):
-    async def scenario():
-        return await finish(pool, await submit(Scheduler(1), pool, 1, -1, 2))
-
-    assert asyncio.run(scenario()) == [1, InvalidInput, 2]
-    assert pool.started == [1, -1, 2]
-
-
-@pytest.mark.parametrize("bound", [{"max_queued_requests": 2}, {"max_queued_bytes": 16}])
-def test_a_full_queue_refuses_and_then_recovers(pool, bound):
-    async def scenario():
-        scheduler = Scheduler(2, **bound)
-        first = await finish(pool, await submit(scheduler, pool, 1, 2, 3, 4, 5))
-        return first + await finish(pool, await submit(scheduler, pool, 6))
-
-    assert asyncio.run(scenario()) == [1, 2, 3, 4, Unavailable, 6]
+def test_a_backlog_that_would_take_too_long_refuses_only_those_behind_it(one_thread, sdk):
+    sdk.infer("narrow", BRIEF)  # so that the cost is known
+    with ThreadPoolExecutor(1) as thread, occupied(one_thread, "narrow"):
+        ahead = submit(one_thread, "narrow", BRIEF)
+        assert "more work than can be done" in refusal(
+            post(one_thread, "narrow", "infer", BRIEF), 503
+        )
+        urgent = thread.submit(sdk.infer, "narrow", BRIEF, priority=1)
+        until(lambda: is_full(one_thread))
+    assert urgent.result()["y"] == 1
+    assert data(fetch(one_thread, ahead)) == {"y": [1]}
 
 
-def test_work_whose_caller_left_never_runs_and_frees_its_place(pool):
-    async def scenario():
-        scheduler = Scheduler(1, max_queued_requests=1)
-        running, abandoned = await submit(scheduler, pool, 1, 2)
-        abandoned.cancel()
-        return await finish(pool, [running, *await submit(scheduler, pool, 3)])
+def test_the_most_urgent_goes_first_and_equals_in_order(one_thread):
+    with occupied(one_thread):
+        levels = [9, 0, 1, 0, 5, 2]
+        tickets = [submit(one_thread, "slow", ENDLESS, priority=level) for level in levels]
+    for turn in (2, 5, 1, 3, 4, 0):
+        until(lambda: "running" in "".join(one_thread.http.get(x).text for x in tickets))
+        assert one_thread.http.get(tickets[turn]).json() == {"state": "running"}
+        one_thread.http.delete(tickets[turn])
 
-    assert asyncio.run(scenario()) == [1, 3]
-    assert pool.started == [1, 3]
+
+def test_a_flood_on_a_heavy_model_does_not_starve_a_light_one(one_thread, sdk):
+    with occupied(one_thread):
+        flood = [submit(one_thread, "slow", ENDLESS, priority=1) for _ in range(5)]
+        for number in range(5):
+            assert sdk.infer("add", {"x": floats(number)})["y"] == number + 1
+        for ticket in flood:
+            assert one_thread.http.get(ticket).json() == {"state": "queued"}
+            one_thread.http.delete(ticket)
 
 
-def test_an_abandoned_run_keeps_its_thread_until_it_ends(pool, caplog):
-    async def scenario():
-        scheduler = Scheduler(1, max_queued_requests=1)
-        (abandoned,) = await submit(scheduler, pool, -1)
-        abandoned.cancel()
-        return await finish(pool, await submit(scheduler, pool, 2, 3))
+def test_runs_that_take_turns_both_end_rightly(sdk):
+    results = together(sdk.infer, ["slow", "narrow"], [{"size": np.array([1000, 128])}] * 2)
+    assert [result["y"] for result in results] == [1, 1]
 
-    assert asyncio.run(scenario()) == [2, Unavailable]
-    assert not caplog.records
+
+def test_a_queue_is_bounded_in_bytes_and_may_have_its_own_timeout(tmp_path):
+    settings = "max_queue_bytes = 40\ntimeout_ms = 300\nwindow_ms = 300000\nmax_batch_size = 99"
+    write_models(tmp_path, {"add": (MODELS["add"][0], settings)})
+    with Server(tmp_path) as server:
+        replies = together(lambda _: post(server, "add", "infer", {"x": floats(*range(9))}), "abcd")
+        errors = {refusal(reply, 503).split()[0] for reply in replies}
+        assert errors == {"Exceeds", "Request"}
+        large = {"x": np.zeros(99, np.float32)}  # an empty queue takes any request
+        assert data(post(server, "add", "infer", large)) == {"y": [1] * 99}
+
+
+@pytest.mark.skipif(not Path("/proc/self/task").exists(), reason="needs Linux's /proc")
+def test_one_thread_computes_however_many_models_are_busy(one_thread):
+    def computing():
+        tasks = Path(f"/proc/{one_thread.process.pid}/task").glob("*/stat")
+        return sum(task.read_text().rpartition(")")[2].split()[0] == "R" for task in tasks)
+
+    with occupied(one_thread), occupied(one_thread, "narrow"):
+        counts = [computing() for _ in range(200)]
+    assert np.median(counts) == 1  # at a change of turns, the loop and both runs may be awake
+
+
+def test_a_quota_further_down_the_cgroups_counts(tmp_path):
+    (tmp_path / "system/snoek").mkdir(parents=True)
+    (tmp_path / "system/cpu.max").write_text("50000 100000")
+    (tmp_path / "system/snoek/cpu.max").write_text("max 100000")
+    (tmp_path / "membership").write_text("0::/system/snoek\n")
+    assert available_cores(tmp_path, tmp_path / "membership") == 1
+
+
+@pytest.mark.skipif(not hasattr(os, "sched_setaffinity"), reason="needs affinity masks")
+def test_the_budget_follows_the_affinity_mask():
+    code = "import os, snoek_engine as e; os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])"
+    command = [sys.executable, "-c", f"{code}; print(e.available_cores())"]
+    assert subprocess.check_output(command, text=True) == "1\n"
+
+
+def test_a_stop_answers_those_who_wait_and_drops_tickets(tmp_path):
+    write_models(tmp_path, {"narrow": (SLOW, "max_queue_size = 2"), "slow": (SLOW, "")})
+    some = {"size": np.array([300, 128])}
+    with (
+        Server(tmp_path, "--threads", "1") as server,
+        Client(server.grpc_address) as client,
+        ThreadPoolExecutor(2) as threads,
+    ):
+        submit(server, "slow", ENDLESS)
+        with occupied(server, "narrow"):
+            over_http = threads.submit(post, server, "narrow", "infer", some)
+            over_grpc = threads.submit(client.infer, "narrow", some)
+            until(lambda: is_full(server))
+        server.process.send_signal(signal.SIGTERM)
+        server.read_until("^Stopping")
+        try:
+            refusal(post(server, "narrow", "infer", BRIEF), 503)
+        except httpx.TransportError:
+            assert server.process.wait(PATIENCE) == 0
+        assert (data(over_http.result()), over_grpc.result()["y"]) == ({"y": [1]}, 1)
+        assert (server.process.wait(PATIENCE), server.errors) == (0, "")

@@ -1,7 +1,6 @@
 """States that a real process passes through too quickly to be caught in."""
 
 import asyncio
-import json
 
 import httpx
 import pytest
@@ -10,8 +9,11 @@ from snoek_engine import BackendType
 from snoek_server.discovery import find_models
 from snoek_server.repository import Repository
 from snoek_server.rest_api import create_app
-from snoek_server.scheduler import Scheduler
+from snoek_server.scheduling.scheduler import Scheduler
+from snoek_server.sequences import Sequences
 from snoek_server.service import Service
+from snoek_server.store import Store
+from snoek_server.tickets import Tickets
 from tests.server.models import write_model
 
 BODY = {"inputs": [{"name": "x", "datatype": "FP32", "shape": [1, 2], "data": [1, 2]}]}
@@ -26,7 +28,7 @@ def repository(tmp_path):
 
 @pytest.fixture
 def service(repository):
-    return Service(repository, Scheduler(1))
+    return Service(repository, Scheduler(1), Tickets(Store(1, 0)), Sequences(Store(1, 0)))
 
 
 def call(service, path):
@@ -59,26 +61,3 @@ def test_an_unexpected_failure_is_logged_but_not_shown(repository, service, capl
     assert reply.status_code == 500
     assert reply.json() == {"error": "Internal error. The server's log has the details."}
     assert "Traceback" in caplog.text
-
-
-def test_an_http_caller_who_leaves_withdraws_its_work(repository):
-    class Stalled(Scheduler):
-        async def run(self, pool, inputs):
-            try:
-                await asyncio.Event().wait()
-            finally:
-                withdrawn.set()
-
-    async def scenario():
-        incoming = asyncio.Queue()
-        incoming.put_nowait({"type": "http.request", "body": json.dumps(BODY).encode()})
-        incoming.put_nowait({"type": "http.disconnect"})
-        scope = {"type": "http", "method": "POST", "path": "/v2/models/a/infer"}
-        app = create_app(Service(repository, Stalled(1)))
-        await app({**scope, "headers": [], "query_string": b""}, incoming.get, pytest.fail)
-        await asyncio.sleep(0)
-        return withdrawn.is_set()
-
-    withdrawn = asyncio.Event()
-    repository.load(repository.files[0])
-    assert asyncio.run(scenario())

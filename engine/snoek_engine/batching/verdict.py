@@ -54,17 +54,13 @@ def analyse(model: Model) -> tuple[Verdict, Pieces | None]:
 def _choices(inputs: TensorsInfo) -> Iterator[Axes]:
     """First every input's first variable axis, since exporters name one axis in many ways."""
     names = [axis for info in inputs for axis in info.shape or () if isinstance(axis, str)]
-    firsts = [next(iter(variable_axes(info)), None) for info in inputs]
+    firsts = [next(iter(info.variable_axes), None) for info in inputs]
     named = [tuple(_position(info, name) for info in inputs) for name in names]
     if named:
         firsts = [f if n is None else n for n, f in zip(named[0], firsts, strict=True)]
     if any(axis is not None for axis in firsts):
         yield tuple(firsts)
     yield from named
-
-
-def variable_axes(info: TensorInfo) -> list[int]:
-    return [axis for axis, size in enumerate(info.shape or ()) if not isinstance(size, int)]
 
 
 def _position(info: TensorInfo, name: str) -> int | None:

@@ -25,7 +25,7 @@ def read_memories(
 ) -> tuple[Memory, ...]:
     """The pairs that the metadata declares, or else ML-Agents' pair if the model has it."""
     if MEMORIES_KEY not in metadata:
-        return () if _problem(ML_AGENTS, inputs, outputs) else (ML_AGENTS,)
+        return () if problem_with(ML_AGENTS, inputs, outputs) else (ML_AGENTS,)
     try:
         memories = tuple(map(Memory._make, _PAIRS.validate_json(metadata[MEMORIES_KEY])))
     except ValidationError as error:
@@ -34,7 +34,7 @@ def read_memories(
             f"got {metadata[MEMORIES_KEY][:80]!r}."
         ) from error
     for position, memory in enumerate(memories):
-        problem = _problem(memory, inputs, outputs)
+        problem = problem_with(memory, inputs, outputs)
         if any(memory.input == earlier.input for earlier in memories[:position]):
             problem = "that input is already a memory"
         if problem:
@@ -48,7 +48,7 @@ def with_memories(metadata: Mapping[str, str], memories: Iterable[Memory]) -> di
     return {**metadata, **declared}
 
 
-def _problem(memory: Memory, inputs: TensorsInfo, outputs: TensorsInfo) -> str:
+def problem_with(memory: Memory, inputs: TensorsInfo, outputs: TensorsInfo) -> str:
     if memory.input not in inputs.names:
         return f"the inputs are {inputs.names}"
     if memory.output not in outputs.names:

@@ -1,0 +1,1 @@
+"""Who runs when, and with whom. All of it is used from the server's one event loop."""

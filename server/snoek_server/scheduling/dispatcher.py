@@ -1,0 +1,136 @@
+"""Shares a number of threads between models, so that each gets as much time as any other.
+
+A free thread goes to the waiting model that has had the least. If none is free and a running model
+is a slice ahead, one of its runs pauses between two kernels and gives its thread up.
+"""
+
+import asyncio
+import math
+import time
+from collections import deque
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
+
+from snoek_server.scheduling.queue import Outputs, Queue
+from snoek_server.scheduling.run import Run
+
+SLICE = 0.004  # seconds; long against a switch, which costs two thread hops and a cold cache
+
+
+@dataclass(eq=False)
+class _Share:
+    """A model's part of the threads."""
+
+    queue: Queue
+    executor: ThreadPoolExecutor
+    spent: float = 0.0  # thread-seconds
+    paused: deque[Run] = field(default_factory=deque)
+
+    def due(self) -> float:
+        return -math.inf if self.paused else self.queue.due()
+
+
+class Dispatcher:
+    def __init__(self, threads: int) -> None:
+        self._threads = threads
+        self._shares: dict[Queue, _Share] = {}
+        self._wanting: dict[_Share, None] = {}  # those that have work and may lack a thread for it
+        self._running: dict[Run, _Share] = {}
+        self._most_spent = 0.0
+        self._next_request = 0.0  # when another run may be asked to yield
+        self._timer: asyncio.TimerHandle | None = None
+
+    def wake(self, queue: Queue) -> None:
+        """The queue has a new job."""
+        if queue not in self._shares:
+            self._shares[queue] = _Share(queue, ThreadPoolExecutor(self._threads, "snoek-run"))
+        share = self._shares[queue]
+        if share not in self._wanting:
+            self._count_time()
+            # A model that asked for nothing has saved up nothing, but may go first.
+            level = min((other.spent for other in self._wanting), default=self._most_spent)
+            share.spent = max(share.spent, level - SLICE)
+            self._wanting[share] = None
+        self._dispatch()
+
+    def close(self) -> None:
+        """Drop all work, and wait for the threads."""
+        shares = self._shares.values()
+        for run in [*self._running, *(run for share in shares for run in share.paused)]:
+            run.abandon()
+        for share in shares:
+            share.queue.cancel_all()
+            share.executor.shutdown()
+
+    def _dispatch(self) -> None:
+        if self._timer is not None:
+            self._timer.cancel()
+        now = self._count_time()
+        while True:
+            dues = {share: due for share in self._wanting if (due := share.due()) < math.inf}
+            self._wanting = dict.fromkeys(dues)
+            ready = [share for share, due in dues.items() if due <= now]
+            if not ready or len(self._running) >= self._threads:
+                break
+            self._start(min(ready, key=lambda share: share.spent))
+        later = [due for due in dues.values() if due > now]
+        if ready and self._claim(min(ready, key=lambda share: share.spent), now):
+            later.append(now + SLICE / 2)
+        if later:
+            self._timer = asyncio.get_running_loop().call_later(min(later) - now, self._dispatch)
+
+    def _claim(self, needy: _Share, now: float) -> bool:
+        """Ask a model that is ahead for a thread. Says whether another model holds one at all."""
+        others = [run for run, share in self._running.items() if share is not needy]
+        ahead = [
+            run
+            for run in others
+            if not run.yielding and self._running[run].spent - SLICE >= needy.spent
+        ]
+        if ahead and now >= self._next_request:
+            max(ahead, key=lambda run: self._running[run].spent).ask_to_yield()
+            self._next_request = now + SLICE  # it may be in a step that cannot pause
+        return bool(others) or len(self._wanting) > 1
+
+    def _count_time(self) -> float:
+        now = time.monotonic()
+        for run, share in self._running.items():
+            share.spent += now - run.since
+            run.seconds += now - run.since
+            run.since, self._most_spent = now, max(self._most_spent, share.spent)
+        return now
+
+    def _start(self, share: _Share) -> None:
+        if share.paused:
+            self._running[run := share.paused.popleft()] = share
+            run.resume()
+        elif jobs := share.queue.take():
+            self._running[run := Run(jobs, self._paused)] = share
+            loop, pool = asyncio.get_running_loop(), share.queue.model.pool
+            share.executor.submit(
+                lambda: loop.call_soon_threadsafe(self._ended, run, share, run.compute(pool))
+            )
+
+    def _paused(self, run: Run) -> None:
+        share = self._release(run)
+        share.paused.append(run)
+        self._wanting[share] = None
+        self._dispatch()
+
+    def _ended(self, run: Run, share: _Share, outcomes: Sequence[Outputs | Exception]) -> None:
+        if run in self._running:
+            self._release(run)
+        else:
+            share.paused.remove(run)
+        if outcomes and not any(isinstance(outcome, Exception) for outcome in outcomes):
+            share.queue.measured(run.jobs, run.seconds)
+        for job, outcome in zip(run.jobs, outcomes, strict=False):
+            job.end(outcome)
+        run.jobs = ()  # a run is in a cycle with its pause, and tensors should not wait for that
+        self._dispatch()
+
+    def _release(self, run: Run) -> _Share:
+        self._count_time()
+        self._next_request = 0.0
+        return self._running.pop(run)

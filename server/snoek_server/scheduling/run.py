@@ -1,0 +1,62 @@
+"""A batch on its way through a worker, which the event loop can pause, resume and abandon."""
+
+import asyncio
+import threading
+import time
+from collections.abc import Callable, Sequence
+
+from snoek_engine import BatchingPool, Pause
+from snoek_server.scheduling.queue import Job, Outputs
+
+
+class _Abandoned(BaseException):
+    """Not an Exception, which the engine would take for a member's failure."""
+
+
+class Run:
+    def __init__(self, jobs: Sequence[Job], on_pause: Callable[["Run"], None]) -> None:
+        self.jobs, self._on_pause = jobs, on_pause
+        self.since = time.monotonic()  # when its thread's time was last counted
+        self.seconds = 0.0
+        self.yielding = self.abandoned = False
+        self._loop = asyncio.get_running_loop()
+        self._pause = Pause(self._wait)
+        self._resumed = threading.Semaphore(0)
+        self._callers = len(jobs)
+        for job in jobs:
+            job.future.add_done_callback(self._one_left)
+
+    def ask_to_yield(self) -> None:
+        self.yielding = True
+        self._pause.request()
+
+    def resume(self) -> None:
+        self.yielding, self.since = False, time.monotonic()
+        self._resumed.release()
+
+    def abandon(self) -> None:
+        """End it at its next chance, even if it is paused."""
+        self.abandoned = True
+        self._pause.request()
+        self._resumed.release()
+
+    def compute(self, pool: BatchingPool) -> Sequence[Outputs | Exception]:
+        """In a worker's thread. Gives no outcomes if it is abandoned."""
+        try:
+            return pool.run_together([job.request for job in self.jobs], self._pause)
+        except _Abandoned:
+            return []
+        except Exception as error:
+            return [error] * len(self.jobs)
+
+    def _wait(self) -> None:
+        if not self.abandoned:
+            self._loop.call_soon_threadsafe(self._on_pause, self)
+            self._resumed.acquire()
+        if self.abandoned:
+            raise _Abandoned
+
+    def _one_left(self, _: object) -> None:
+        self._callers -= 1
+        if not self._callers:
+            self.abandon()

@@ -1,0 +1,20 @@
+import pytest
+
+from snoek_client import Client
+from tests.server.harness import Server
+from tests.server.scheduled import write_models
+
+
+@pytest.fixture(scope="session")
+def one_thread(tmp_path_factory):
+    """A real server process with the models of tests/server/scheduled.py."""
+    with Server(write_models(tmp_path_factory.mktemp("scheduled")), "--threads", "1") as running:
+        yield running
+        assert running.stop() == 0
+        assert running.errors == ""
+
+
+@pytest.fixture
+def sdk(one_thread):
+    with Client(one_thread.grpc_address) as client:
+        yield client

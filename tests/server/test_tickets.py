@@ -1,0 +1,205 @@
+"""Submit now and fetch later, on a real server."""
+
+import json
+import os
+import random
+from collections import Counter
+
+import grpc
+import numpy as np
+import pytest
+
+from snoek_client import Client, DeadlineExceeded, InvalidInput, NotFound, Unavailable
+from snoek_proto import messages as pb
+from snoek_proto.grpc_codec import SNOEK_SERVICE, decode_reply
+from tests.server.harness import PATIENCE, Server
+from tests.server.scheduled import (
+    BRIEF,
+    MODELS,
+    body,
+    data,
+    fetch,
+    floats,
+    occupied,
+    post,
+    refusal,
+    runs,
+    send_unread,
+    submit,
+    together,
+    until,
+    write_models,
+)
+
+TICKETS = int(os.environ.get("SNOEK_TEST_TICKETS", "2560"))
+CALLERS = 64
+
+
+def test_a_peek_leaves_the_reply_and_a_fetch_takes_it(one_thread):
+    http = one_thread.http
+    with occupied(one_thread):
+        ticket = submit(one_thread, "slow", BRIEF)
+        for reply in (http.get(ticket), http.post(f"{ticket}/fetch?wait=0.01")):
+            assert (reply.status_code, reply.json()) == (202, {"state": "queued"})
+    replies = http.get(f"{ticket}?wait=inf"), http.get(ticket), http.post(f"{ticket}/fetch")
+    assert [data(reply) for reply in replies] == [{"y": [1]}] * 3
+    for reply in (http.get(ticket), http.post(f"{ticket}/fetch"), http.delete(ticket)):
+        assert "Unknown ticket" in refusal(reply, 404)
+
+
+def test_the_sdk_has_the_same_verbs(one_thread, sdk):
+    with occupied(one_thread):
+        ticket, unwanted = sdk.submit("slow", BRIEF), sdk.submit("slow", BRIEF)
+        assert (ticket.ready(), ticket.peek()) == (False, None)
+        with pytest.raises(DeadlineExceeded, match="still queued"):
+            ticket.fetch(timeout=0.01)
+        unwanted.cancel()
+    until(ticket.ready)
+    assert ticket.peek()["y"] == sdk.ticket(ticket.id).fetch()["y"] == 1
+    for gone in (ticket, unwanted):
+        with pytest.raises(NotFound):
+            gone.peek()
+
+
+def test_a_reply_is_as_the_submit_asked_and_either_transport_can_fetch_it(one_thread, sdk):
+    wanted = {"id": "mine", "outputs": [{"name": "y", "parameters": {"binary_data": True}}]}
+    request = body({"x": floats([0, 0], [0, 0], [0, 0])}) | wanted
+    ticket = one_thread.http.post("/v2/models/noisy3/versions/1/submit", json=request).json()
+    over_http = one_thread.http.get(f"/v2/tickets/{ticket['ticket']}?wait=60").content
+    with grpc.insecure_channel(one_thread.grpc_address) as channel:
+        call = channel.unary_unary(f"/{SNOEK_SERVICE}/Fetch")
+        wire = call(pb.TicketRequest(ticket=ticket["ticket"]).SerializeToString())
+    reply = decode_reply(pb.TicketResponse.FromString(wire).reply)
+    assert (reply.id, list(reply.outputs)) == ("mine", ["y"])
+    assert over_http.endswith(reply.outputs["y"].tobytes())
+    with pytest.raises(NotFound):
+        sdk.ticket(ticket["ticket"]).ready()
+
+
+def test_a_failed_run_gives_its_error_to_its_fetch(one_thread, sdk):
+    ticket = submit(one_thread, "lookup", {"ids": np.array([3])})
+    for reply in (one_thread.http.get(f"{ticket}?wait=60"), fetch(one_thread, ticket)):
+        assert "index 3 is out of range" in refusal(reply, 400)
+    refusal(fetch(one_thread, ticket), 404)
+    ticket = sdk.submit("lookup", {"ids": np.array([4])})
+    with pytest.raises(InvalidInput, match="index 4 is out of range"):
+        ticket.fetch()
+    with pytest.raises(NotFound):
+        ticket.fetch()
+
+
+def test_of_many_who_wait_one_gets_the_reply_and_one_who_leaves_takes_nothing(one_thread):
+    with occupied(one_thread) as running:
+        ticket = submit(one_thread, "slow", BRIEF)
+        with send_unread(one_thread, f"{ticket}/fetch?wait=60"):
+            one_thread.http.get(f"{running}?wait=0.02")
+        one_thread.http.get(f"{running}?wait=0.02")
+    replies = together(lambda _: fetch(one_thread, ticket), range(6))
+    assert sorted(reply.status_code for reply in replies) == [200] + [404] * 5
+
+
+def test_a_cancel_wakes_whoever_waits(one_thread):
+    with occupied(one_thread):
+        ticket = submit(one_thread, "slow", BRIEF)
+        with send_unread(one_thread, f"{ticket}/fetch?wait=60") as waiting:
+            one_thread.http.get(f"{ticket}?wait=0.02")
+            assert one_thread.http.delete(ticket).status_code == 200
+            assert waiting.recv(12) == b"HTTP/1.1 404"
+
+
+def test_an_idempotency_key_gives_one_ticket_and_one_run(one_thread, sdk):
+    before, inputs, key = runs(one_thread, "add"), {"x": floats(1)}, {"Idempotency-Key": "k"}
+    tickets = together(lambda _: submit(one_thread, "add", inputs, headers=key), range(4))
+    ticket = sdk.submit("add", inputs, idempotency_key="k")
+    assert set(tickets) == {f"/v2/tickets/{ticket.id}"}
+    assert ticket.fetch()["y"] == 2
+    assert sdk.submit("add", inputs, idempotency_key="k").id == ticket.id
+    assert runs(one_thread, "add") == before + 1
+    with pytest.raises(InvalidInput, match="'k' was used for another request"):
+        sdk.submit("add", {"x": floats(2)}, idempotency_key="k")
+    with pytest.raises(InvalidInput, match="256 characters"):
+        sdk.submit("add", inputs, idempotency_key="k" * 257)
+
+
+@pytest.mark.parametrize("wait", ["-1", "nan", "soon"])
+def test_a_bad_wait_is_named(one_thread, wait):
+    assert "'wait' needs" in refusal(one_thread.http.get(f"/v2/tickets/0?wait={wait}"), 400)
+
+
+def test_full_tickets_refuse_new_ones_and_lose_none(tmp_path):
+    write_models(tmp_path, {name: MODELS[name] for name in ("add", "filled")})
+    with Server(tmp_path, "--ticket-bytes", "50000") as server, Client(server.grpc_address) as sdk:
+        assert "Use infer" in refusal(
+            post(server, "add", "submit", {"x": floats(*range(13000))}), 413
+        )
+        x = floats(*range(2000))
+        kept = [sdk.submit("add", {"x": x + n}) for n in range(5)]
+        assert "Tickets may hold 50000" in refusal(post(server, "add", "submit", {"x": x}), 503)
+        assert (sdk.infer("add", {"x": x})["y"] == x + 1).all()
+        kept.pop().cancel()
+        kept.append(sdk.submit("add", {"x": x + 4}))
+        assert all((ticket.fetch()["y"] == x + n + 1).all() for n, ticket in enumerate(kept))
+
+        # Nothing tells the size of these in advance.
+        assert sdk.submit("filled", {"n": np.array([15_000])}).fetch()["y"].size == 15_000
+        with pytest.raises(Unavailable, match="could not be kept"):
+            sdk.submit("filled", {"n": np.array([30_000])}).fetch()
+
+
+def test_a_result_expires_but_not_before_its_run(tmp_path):
+    write_models(tmp_path, {"add3": MODELS["add3"]})
+    with Server(tmp_path, "--ticket-seconds", "0.05", "--ticket-bytes", "5000") as server:
+        waiting = submit(server, "add3", {"x": floats(1)})
+        assert server.http.get(f"{waiting}?wait=0.2").status_code == 202
+        submit(server, "add3", {"x": floats(2, 3)})
+        until(lambda: server.http.get(waiting).status_code == 404)
+        until(lambda: post(server, "add3", "submit", {"x": floats(*range(900))}).is_success)
+
+
+def test_many_tickets_each_end_once_and_none_is_lost_or_crossed(tmp_path):
+    """Every caller keeps a few tickets open, and ends each in one of five ways."""
+
+    def caller(number):
+        rng, open_tickets, seen = random.Random(number), [], []
+        with Client(server.grpc_address) as sdk:
+            for counter in range(-(-TICKETS // CALLERS)):
+                x = floats(number, counter, *[0] * rng.randrange(3))
+                key = f"{number}-{counter}" if rng.random() < 0.1 else ""
+                ticket = sdk.submit("add", {"x": x}, idempotency_key=key)
+                if key:  # as if the reply had been lost with the connection
+                    with Client(server.grpc_address) as other:
+                        assert other.submit("add", {"x": x}, idempotency_key=key).id == ticket.id
+                open_tickets.append((ticket, x))
+                seen.append(ticket.id)
+                while len(open_tickets) > rng.randrange(8):
+                    end(rng, *open_tickets.pop(rng.randrange(len(open_tickets))))
+            for pair in open_tickets:
+                end(rng, *pair)
+        return seen
+
+    def end(rng, ticket, x):
+        path, expected = f"/v2/tickets/{ticket.id}", (x + 1).tolist()
+        way = rng.choices(["sdk", "http", "cancel", "race", "leave"], [5, 1, 2, 1, 1])[0]
+        if way == "sdk":
+            assert ticket.fetch(PATIENCE)["y"].tolist() == expected
+        elif way == "http":
+            assert data(fetch(server, path))["y"] == expected
+        elif way == "cancel":
+            assert server.http.delete(path).status_code == 200
+        elif way == "race":
+            with send_unread(server, f"{path}/fetch?wait=60") as fetching:
+                cancelled = server.http.delete(path).status_code
+                assert sorted([cancelled, int(fetching.recv(12)[9:])]) == [200, 404]
+        else:
+            send_unread(server, "/v2/models/add/infer", json.dumps(body({"x": x}))).close()
+            assert ticket.fetch(PATIENCE)["y"].tolist() == expected
+        with pytest.raises(NotFound):
+            ticket.ready()
+
+    write_models(tmp_path, {"add": (MODELS["add"][0], "window_ms = 5")})
+    with Server(tmp_path) as server:
+        results = together(caller, range(CALLERS))
+        assert [x for x in results if isinstance(x, BaseException)] == []
+        ids = Counter(ticket for seen in results for ticket in seen)
+        assert len(ids) == ids.total() >= TICKETS
+        assert (server.stop(), server.errors) == (0, "")
