@@ -38,7 +38,7 @@ class Executable:
     ) -> None:
         if not isinstance(model, Model):
             raise TypeError(f"A worker needs what load_model() returns, got {type(model)}.")
-        self.config, self._backend = config, backend_of(backend)
+        self.config, self._backend = config, backend_of(backend, config)
         self.model = with_extra_outputs(model, config.extra_outputs)
         self.program = program or self._backend.program(self.model)
         self._comparison = None

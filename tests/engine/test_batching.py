@@ -16,7 +16,7 @@ from snoek_engine import (
     batching_verdict,
     load_model,
 )
-from snoek_engine.backends import backend_of
+from snoek_engine.backends import Backend, backend_of
 from snoek_engine.operators import FUSED
 from snoek_engine.operators.registry import OPERATORS
 from tests.engine.graphs import assert_close, ints, model_of, normal, oracle, watching, worker_of
@@ -211,9 +211,10 @@ def sentence(rng, rows, length):
     return {"ids": rng.integers(20, size=(rows, length)), "keep": keep}
 
 
-@pytest.mark.parametrize("backend", ["reference", "cpu"])
+@pytest.mark.parametrize(("backend", "token_step"), [("reference", 1), ("cpu", 1), ("cpu", 128)])
 @pytest.mark.parametrize("mask", MASKS.values(), ids=MASKS)
-def test_different_lengths_share_one_run(mask, backend):
+def test_different_lengths_share_one_run(mask, backend, token_step, monkeypatch):
+    monkeypatch.setattr(Backend, "token_step", token_step)
     model, rng = encoder(mask), np.random.default_rng(1)
     pool = pool_of(model, backend)
     calls = [sentence(rng, *shape) for shape in [(1, 5), (3, 1), (2, 70), (1, 5), (40, 17)]]
@@ -243,7 +244,7 @@ def test_the_kernel_refuses_offsets_that_leave_the_tokens_or_the_mask(offsets):
     given = [ir.val(f"x{i}", ir.DataType.from_numpy(a.dtype)) for i, a in enumerate(arrays)]
     y, options = ir.val("y", ir.DataType.FLOAT), {"scale": 1.0, "zero_nan": 0}
     node = ir.node("PackedAttention", given, options, domain=FUSED, outputs=[y])
-    backend = backend_of(BackendType.CPU)
+    backend = backend_of(BackendType.CPU, WorkerConfig())
     program = backend.compile(ir.Graph(given, [y], nodes=[node]))
     with pytest.raises(InvalidInput, match="PackedAttention"):
         program.run(arrays, backend.workspace(WorkerConfig()))

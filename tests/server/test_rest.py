@@ -45,7 +45,12 @@ def test_health(server):
 
 def test_metadata(server):
     extensions = server.http.get("/v2").json()["extensions"]
-    assert extensions == ["binary_tensor_data", "model_configuration", "schedule_policy", "sequence"]
+    assert extensions == [
+        "binary_tensor_data",
+        "model_configuration",
+        "schedule_policy",
+        "sequence",
+    ]
     assert server.http.get("/v2/models/add/versions/9").json() == {
         "name": "add",
         "versions": ["9", "10"],

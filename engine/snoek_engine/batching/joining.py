@@ -1,12 +1,15 @@
 """Join requests into one set of inputs, and give each its own share of the outputs."""
 
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
 from snoek_engine.batching.verdict import Axes
 from snoek_engine.operators import Array
+
+Empty = Callable[[tuple[int, ...], np.dtype[Any]], Array]  # memory that suits the backend
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -35,11 +38,11 @@ def request_of(arrays: Sequence[Array], key: Array | None, axes: Axes) -> Reques
     return Request(arrays, key, counts.pop(), tuple(form))
 
 
-def join(requests: Sequence[Request], axes: Axes) -> Request:
+def join(requests: Sequence[Request], axes: Axes, empty: Empty) -> Request:
     if len(requests) == 1:
         return requests[0]
     columns = zip(*(request.arrays for request in requests), strict=True)
-    arrays = _concatenate(list(columns), axes)
+    arrays = _concatenate_all(list(columns), axes, empty)
     key = None if requests[0].key is None else np.concatenate([*map(_row_keys, requests)])
     return replace(requests[0], arrays=arrays, key=key, rows=sum(x.rows for x in requests))
 
@@ -68,12 +71,20 @@ def divide(request: Request, most: int, axes: Axes) -> Iterator[Request]:
 
 def reunite(parts: Sequence[Sequence[Array]], axes: Axes) -> list[Array]:
     """The outputs of a divided request."""
-    return _concatenate(list(zip(*parts, strict=True)), axes)
+    return _concatenate_all(list(zip(*parts, strict=True)), axes, np.empty)
 
 
-def _concatenate(columns: Sequence[Sequence[Array]], axes: Axes) -> list[Array]:
+def concatenate(parts: Sequence[Array], axis: int, empty: Empty) -> Array:
+    if len(parts) == 1:
+        return parts[0]
+    shape = list(parts[0].shape)
+    shape[axis] = sum(part.shape[axis] for part in parts)
+    return np.concatenate(parts, axis, out=empty(tuple(shape), parts[0].dtype))
+
+
+def _concatenate_all(columns: Sequence[Sequence[Array]], axes: Axes, empty: Empty) -> list[Array]:
     pairs = zip(columns, axes, strict=True)
-    return [parts[0] if axis is None else np.concatenate(parts, axis) for parts, axis in pairs]
+    return [parts[0] if axis is None else concatenate(parts, axis, empty) for parts, axis in pairs]
 
 
 def _rows(arrays: Sequence[Array], axes: Axes, start: int, rows: int, total: int) -> list[Array]:

@@ -1,18 +1,21 @@
 """Run the pieces that `packing` cuts, on batches of different lengths."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from itertools import accumulate
 from typing import Any
 
 import numpy as np
 import onnx_ir as ir
 
+from snoek_engine.backends import Backend
+from snoek_engine.batching.joining import concatenate
 from snoek_engine.batching.packing import Mask, Pieces, Tokens
 from snoek_engine.model import Model
 from snoek_engine.operators import Array
-from snoek_engine.program import Program, Step, rejection
+from snoek_engine.program import Step, rejection
 
 Values = dict[str, Array]
+Sizes = list[tuple[int, int]]  # the rows and the length of each batch
 
 SEQUENCE_STEP = 32  # empty sequences round the count up, so that few plans serve all batches
 
@@ -20,15 +23,13 @@ SEQUENCE_STEP = 32  # empty sequences round the count up, so that few plans serv
 class Packed(Step):
     """The whole model as one step. A lone request takes it too, so the weights exist only once."""
 
-    def __init__(
-        self, model: Model, pieces: Pieces, compile_graph: Callable[[ir.Graph], Program]
-    ) -> None:
+    def __init__(self, model: Model, pieces: Pieces, backend: Backend) -> None:
         self._input_names, self._output_names = model.inputs.names, model.outputs.names
         # The graph's own values would keep its weights alive.
         self.inputs = [ir.Value(name=name) for name in self._input_names]
         self.outputs = [ir.Value(name=name) for name in self._output_names]
-        self._head, self._tail = (_Apart(x, compile_graph) for x in (pieces.head, pieces.tail))
-        self._body = compile_graph(pieces.body)
+        self._head, self._tail = _Apart(pieces.head, backend), _Apart(pieces.tail, backend)
+        self._backend, self._body = backend, backend.compile(pieces.body)
         self._entries, self._masks, self._exits = pieces.entries, pieces.masks, pieces.exits
         self._measure = pieces.measure
 
@@ -44,9 +45,10 @@ class Packed(Step):
             self._head.extend(values, workspace)
 
         lengths = [length for rows, length in sizes for _ in range(rows * bool(length))]
+        lengths.append(spare := -sum(lengths) % self._backend.token_step)
         lengths += [0] * (SEQUENCE_STEP - 1 - (len(lengths) - 1) % SEQUENCE_STEP)
-        given = [_pack(tokens, groups, sizes) for tokens in self._entries]
-        given += [_pack_mask(mask, groups, sizes, workspace.limit) for mask in self._masks]
+        given = [self._pack(tokens, groups, sizes, spare) for tokens in self._entries]
+        given += [_pack_mask(mask, groups, sizes, lengths, workspace.limit) for mask in self._masks]
         given.append(np.array([0, *accumulate(lengths)], np.int64))
         for tokens, array in zip(self._exits, self._body.run(given, workspace), strict=True):
             _unpack(tokens, array, groups, sizes)
@@ -55,14 +57,27 @@ class Packed(Step):
             self._tail.extend(values, workspace)
         return [[values[name] for name in self._output_names] for values in groups]
 
+    def _pack(self, tokens: Tokens, groups: list[Values], sizes: Sizes, spare: int) -> Array:
+        """Spare tokens repeat a real one, since the model might refuse any other."""
+        parts = []
+        for values, (rows, length) in zip(groups, sizes, strict=True):
+            x = _by_row(values[tokens.name], tokens.row_axis, rows).swapaxes(
+                1, tokens.token_axis + 1
+            )
+            parts.append(x.reshape(rows * length, *x.shape[2:]))
+        if spare:
+            parts.append(parts[0][:1].repeat(spare, 0))
+        turned = [part.swapaxes(0, tokens.token_axis) for part in parts]
+        return concatenate(turned, tokens.token_axis, self._backend.empty)
+
 
 class _Apart:
     """A piece that runs once for each length."""
 
-    def __init__(self, graph: ir.Graph, compile_graph: Callable[[ir.Graph], Program]) -> None:
+    def __init__(self, graph: ir.Graph, backend: Backend) -> None:
         self._reads = [str(value.name) for value in graph.inputs]
         self._writes = [str(value.name) for value in graph.outputs]
-        self._program = compile_graph(graph) if self._writes else None
+        self._program = backend.compile(graph) if self._writes else None
 
     def extend(self, values: Values, workspace: Any) -> None:
         if self._program is not None:
@@ -77,17 +92,7 @@ def _by_row(array: Array, row_axis: int | None, rows: int) -> Array:
     return array[None].swapaxes(0, row_axis + 1)
 
 
-def _pack(tokens: Tokens, groups: list[Values], sizes: list[tuple[int, int]]) -> Array:
-    parts = []
-    for values, (rows, length) in zip(groups, sizes, strict=True):
-        x = _by_row(values[tokens.name], tokens.row_axis, rows).swapaxes(1, tokens.token_axis + 1)
-        parts.append(x.reshape(rows * length, *x.shape[2:]))
-    return (np.concatenate(parts) if parts[1:] else parts[0]).swapaxes(0, tokens.token_axis)
-
-
-def _unpack(
-    tokens: Tokens, array: Array, groups: list[Values], sizes: list[tuple[int, int]]
-) -> None:
+def _unpack(tokens: Tokens, array: Array, groups: list[Values], sizes: Sizes) -> None:
     assert tokens.row_axis is not None
     array, start = array.swapaxes(0, tokens.token_axis), 0
     for values, (rows, length) in zip(groups, sizes, strict=True):
@@ -97,10 +102,12 @@ def _unpack(
         start += rows * length
 
 
-def _pack_mask(mask: Mask, groups: list[Values], sizes: list[tuple[int, int]], limit: int) -> Array:
+def _pack_mask(
+    mask: Mask, groups: list[Values], sizes: Sizes, lengths: list[int], limit: int
+) -> Array:
     """As PackedAttention takes it."""
-    total, longest = sum(r * n for r, n in sizes), max(n for _, n in sizes)
-    width = 1 << max(longest - 1, 0).bit_length() if mask.per_query else 1
+    total, longest = sum(lengths), max(1, *lengths, *(length for _, length in sizes))
+    width = 1 << (longest - 1).bit_length() if mask.per_query else 1
     given = [values[mask.name] for values in groups]
     place = f"the attention mask {mask.name!r}"
     if (size := 4 * mask.heads * total * width) > limit:

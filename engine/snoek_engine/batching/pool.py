@@ -43,12 +43,12 @@ class BatchingPool(WorkerPool):
         self._input_names = self.model.inputs.names
 
     def _prepare(self, model: Model) -> Executable:
-        program = None
+        program, self._backend = None, backend_of(self.backend, self.config)
         if self._batching:
             whole = with_extra_outputs(model, self.config.extra_outputs)
             self.verdict, pieces = analyse(whole)
             if pieces is not None:
-                self._packed = step = Packed(whole, pieces, backend_of(self.backend).compile)
+                self._packed = step = Packed(whole, pieces, self._backend)
                 program = Program([*filter(None, step.inputs)], step.outputs, [step])
                 del pieces  # so that the weights can be freed
         return Executable(model, self.backend, self.config, program)
@@ -103,7 +103,9 @@ class BatchingPool(WorkerPool):
         groups: dict[Hashable, list[Request]] = {}
         for request in requests:
             groups.setdefault(request.form, []).append(request)
-        joined = [join(group, self.verdict.input_axes) for group in groups.values()]
+        joined = [
+            join(group, self.verdict.input_axes, self._backend.empty) for group in groups.values()
+        ]
         results: Sequence[Sequence[Array]]
         if self._packed is not None and joined[1:]:
             results = self._packed.run_all([x.arrays for x in joined], workspace)
