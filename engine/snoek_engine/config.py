@@ -27,7 +27,10 @@ class WorkerConfig(BaseModel):
     """The GPUs that workers take in turn, by number. The default is all of them."""
 
     memory_limit: PositiveInt = 4 * 2**30
-    """A run is refused if it needs more bytes for its arena, or for one result in numpy."""
+    """A run is refused if it needs more bytes for its arena, or for any one array in numpy."""
+
+    loop_limit: PositiveInt = 100_000
+    """A run is refused if a Loop or Scan needs more iterations, its inner loops included."""
 
     seed: int | None = None
     """Makes the sequence of runs sample the same values every time."""

@@ -1,16 +1,16 @@
 """A graph as a list of steps. Every backend runs one; they differ in the steps that they make."""
 
+import sys
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Generator, Iterable, Sequence
-from functools import partial
 from itertools import islice
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import onnx_ir as ir
 
 from snoek_engine.operators import Array, attributes, definition
-from snoek_engine.operators.growth import VALUES_MADE
+from snoek_engine.operators.limits import check_size, limited, start_counting
 from snoek_proto import InvalidInput
 
 # Yields the share of the work that is done at each pause, always below 1, and returns the outputs.
@@ -26,7 +26,10 @@ class Step(ABC):
 
     @abstractmethod
     def run(self, arrays: list[Any], workspace: Any) -> Sequence[Array]:
-        """Compute the outputs. `workspace` is the worker's memory, and has a `limit` in bytes."""
+        """Compute the outputs. `workspace` is the worker's memory, with a `limit` in bytes.
+
+        A step with subgraphs also reads its `loop_limit`.
+        """
 
     def run_in_steps(self, arrays: list[Any], workspace: Any) -> Steps:
         """The same, pausing wherever it can."""
@@ -52,49 +55,60 @@ class HostStep(Step):
         graphs = {name: x for name, x in self._attributes.items() if isinstance(x, ir.Graph)}
         captured = {name: captured_values(graph) for name, graph in graphs.items()}
         self._bodies = {
-            name: ((compile_graph or interpret)(graph), len(captured[name]))
+            name: Body((compile_graph or interpret)(graph), list(graph.outputs), captured[name])
             for name, graph in graphs.items()
         }
-        self._growth = VALUES_MADE.get(node.op_type)
-        self._item_size = (node.outputs[0].dtype or ir.DataType.FLOAT).itemsize
+        self._rounded = [i for i, v in enumerate(node.outputs) if v.dtype == ir.DataType.BFLOAT16]
         self._operands = len(node.inputs)
         self.inputs = [*node.inputs, *(v for values in captured.values() for v in values)]
         self.outputs = list(node.outputs)
 
-    def evaluate(self, arrays: Sequence[Array | None], **bodies: Any) -> list[Array]:
-        try:
-            with np.errstate(all="ignore"):
-                results = self._function(*arrays, **self._attributes | bodies)
-        except (ValueError, IndexError, ArithmeticError, MemoryError) as error:
-            raise rejection(self.label, arrays, error) from error
-        if not isinstance(results, tuple | list):
-            results = [results]
-        return [
-            np.asarray(result) if isinstance(result, np.generic) else result
-            for result in results[: len(self.outputs)]
-        ]
+    def evaluate(self, arrays: Sequence[Any], limit: int = sys.maxsize) -> list[Array]:
+        """The outputs of a node without subgraphs. No array on the way may pass `limit` bytes."""
+        return limited(limit, self._call, arrays, limit, self._attributes)
 
     def run(self, arrays: list[Any], workspace: Any) -> list[Array]:
-        operands, captured = arrays[: self._operands], iter(arrays[self._operands :])
-        if (size := self.values_made(operands) * self._item_size) > workspace.limit:
-            reason = f"A result needs over {size:,.0f} bytes; the limit is {workspace.limit:,}"
-            raise rejection(self.label, operands, MemoryError(reason))
+        if not self._bodies:
+            return self.evaluate(arrays, workspace.limit)
+        return limited(workspace.limit, self._run_with_bodies, arrays, workspace)
+
+    def _run_with_bodies(self, arrays: list[Any], workspace: Any) -> list[Array]:
+        start_counting(getattr(workspace, "loop_limit", 100_000))
+        rest = iter(arrays[self._operands :])
         bodies = {
-            name: partial(_call, body, list(islice(captured, count)), workspace)
-            for name, (body, count) in self._bodies.items()
+            name: Body(program, outputs, list(islice(rest, len(captured))), workspace)
+            for name, (program, outputs, captured, _) in self._bodies.items()
         }
-        return self.evaluate(operands, **bodies)
+        return self._call(arrays[: self._operands], workspace.limit, self._attributes | bodies)
 
-    def values_made(self, arrays: Sequence[Array | None]) -> float:
-        """How large an array the operator would make, if that can be far above its operands."""
+    def _call(self, arrays: Sequence[Any], limit: int, named: dict[str, Any]) -> list[Array]:
         try:
-            return self._growth(*arrays, **self._attributes) if self._growth else 0
-        except (ValueError, IndexError, TypeError):
-            return 0  # the operator itself will say what is wrong
+            made = self._function(*arrays, **named)
+            results = made[: len(self.outputs)] if isinstance(made, tuple | list) else [made]
+            results = [np.asarray(x) if isinstance(x, np.generic) else x for x in results]
+            for i in self._rounded:  # beside a Python float, bfloat16 turns into float32
+                if results[i].dtype.kind == "f":
+                    results[i] = results[i].astype(ir.DataType.BFLOAT16.numpy())
+            for result in results:
+                check_size(result.nbytes)  # a view costs nothing only until it is copied
+        except MemoryError as error:
+            reason = f"An array needs over the bytes allowed or free; the limit is {limit:,}"
+            raise rejection(self.label, arrays, MemoryError(reason)) from error
+        except (ValueError, IndexError, ArithmeticError) as error:
+            raise rejection(self.label, arrays, error) from error
+        return results
 
 
-def _call(body: "Program", captured: list[Array], workspace: Any, *inputs: Array) -> list[Array]:
-    return body.run([*inputs, *captured], workspace)
+class Body(NamedTuple):
+    """A subgraph, with what it takes from the graphs around it."""
+
+    program: "Program"
+    outputs: Sequence[ir.Value]
+    captured: list[Any]
+    workspace: Any = None
+
+    def __call__(self, *inputs: Any) -> list[Any]:
+        return self.program.run([*inputs, *self.captured], self.workspace)
 
 
 class Program:

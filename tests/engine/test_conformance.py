@@ -1,44 +1,37 @@
-"""ONNX's own node cases: each one passes, or is refused at load. None may be wrong."""
+"""ONNX's own node cases. Each passes, or is in conformance.toml with the reason why it does not."""
 
 import copy
+import re
+import tomllib
 import warnings
 from functools import cache
+from pathlib import Path
 
 import numpy as np
 import onnx
 import pytest
 from onnx.backend.test.loader import load_model_tests
 
-from snoek_engine import InvalidModel, WorkerConfig, create_worker, load_model
-from snoek_engine.loading.sampling import RANDOM
-from snoek_engine.operators.registry import OPERATORS
+from snoek_engine import InvalidModel, onnx_backend
 
-NAMES = sorted(name for domain, name in OPERATORS if not domain)
-
-# The case counts the positions past the padding. PyTorch and ONNX Runtime do not, and nor do we.
-DISPUTED = {"test_averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True"}
-# These have no case in opset 7 or later; test_operators.py compares them with ONNX Runtime.
-WITHOUT_CASES = {"GlobalLpPool", "Not"}
-# Random operators have no case, or expect numpy's own numbers; test_sampling.py covers them.
-WITHOUT_CASES |= RANDOM
+LISTS = tomllib.loads(Path(__file__).with_name("conformance.toml").read_text())
+REFUSED = {name: group["message"] for group in LISTS["refused"] for name in group["cases"]}
+INEXACT = {name: group["within"] for group in LISTS["inexact"] for name in group["cases"]}
+SHARES = 8
 
 
 @cache
-def cases_by_operator():
-    """Cases of one node under its operator, and all larger graphs under None."""
+def all_cases():
     with warnings.catch_warnings(action="ignore"):
-        cases = load_model_tests(kind="node")
-    groups = {}
-    for case in cases:
-        first, *others = case.model.graph.node
-        name = first.op_type if first.op_type in NAMES and not others else None
-        groups.setdefault(name, []).append(case)
-    return groups
+        return load_model_tests(kind="node")
 
 
 def as_array(tensor):
     is_proto = isinstance(tensor, onnx.TensorProto)
-    return onnx.numpy_helper.to_array(tensor) if is_proto else np.asarray(tensor)
+    array = onnx.numpy_helper.to_array(tensor) if is_proto else np.array(tensor)
+    array = array.astype(object) if array.dtype.kind == "U" else array
+    array.flags.writeable = False
+    return array
 
 
 def as_exported(case):
@@ -52,45 +45,51 @@ def as_exported(case):
     return proto
 
 
-def check(case, model, backend):
+def check(case, proto, backend):
+    """The answers are right by the standard's own tolerance, and have the derived shapes."""
     inputs, expected = case.data_sets[0]
-    given = {value.name: x for value, x in zip(case.model.graph.input, inputs, strict=True)}
-    feed = {name: as_array(given[name]).copy() for name in model.inputs.names}
-    for array in feed.values():
-        array.flags.writeable = False
-    with create_worker(model, backend, WorkerConfig(threads=1)) as worker:
-        outputs = worker.execute_and_wait(feed)
+    prepared = onnx_backend.prepare(proto, backend=backend, threads=1)
+    model = prepared.model
+    given = {value.name: x for value, x in zip(proto.graph.input, inputs, strict=True)}
+    feed = {name: as_array(given[name]) for name in model.inputs.names}
     sizes = {
         axis: size
         for info in model.inputs
         for axis, size in zip(info.shape or (), feed[info.name].shape, strict=False)
     }
-    for value, right in zip(model.graph.outputs, map(as_array, expected), strict=True):
-        tolerance = {"rtol": case.rtol, "atol": case.atol}
-        if "_expanded" in case.name:  # a function's body rounds after every step
-            tolerance["atol"] = 1e-3 if right.dtype == np.float16 else max(case.atol, 1e-6)
-        np.testing.assert_allclose(
-            outputs[value.name], right, **tolerance, strict=True, err_msg=case.name
-        )
-        assert model.outputs[value.name].datatype.numpy == right.dtype, case.name
+    results = zip(model.graph.outputs, prepared.run(feed), map(as_array, expected), strict=True)
+    for value, got, right in results:
+        assert (got.dtype, got.shape) == (right.dtype, right.shape)
+        if right.dtype.kind in "Obiu":
+            np.testing.assert_array_equal(got, right)
+        else:
+            rtol = max(case.rtol, 2**-6) if right.dtype.name == "bfloat16" else case.rtol
+            atol = INEXACT.get(case.name, case.atol)
+            np.testing.assert_allclose(got.astype(float), right.astype(float), rtol, atol)
         if value.shape is not None:
-            assert len(value.shape) == right.ndim, case.name
+            assert len(value.shape) == right.ndim
             for size, actual in zip(value.shape, right.shape, strict=True):
                 derived = size if isinstance(size, int) else size.evaluate(sizes)
-                assert not isinstance(derived, int) or derived == actual, case.name
+                assert not isinstance(derived, int) or derived == actual
 
 
-@pytest.mark.parametrize("name", [*sorted({*NAMES} - WITHOUT_CASES), None], ids=str)
-def test_cases_pass_or_are_refused_at_load(name):
-    passed = 0
-    for case in cases_by_operator()[name]:
-        try:
-            plain = load_model(case.model.SerializeToString())
-        except InvalidModel:
-            continue
-        if case.name not in DISPUTED and not plain.samples:
-            for model in (plain, load_model(as_exported(case).SerializeToString())):
-                check(case, model, "reference")
-                check(case, model, "cpu")
-            passed += 1
-    assert passed, "every case was refused"
+@pytest.mark.parametrize("share", range(SHARES))
+def test_cases_pass(backend, share):
+    failures = []
+    for case in all_cases()[share::SHARES]:
+        if case.name not in REFUSED:
+            try:
+                check(case, case.model, backend)
+                check(case, as_exported(case), backend)
+            except Exception as error:
+                failures.append(f"{case.name}: {' '.join(repr(error).split())[:400]}")
+    assert not failures, "\n".join(failures)
+
+
+def test_the_other_cases_are_refused_at_load_for_the_listed_reason():
+    cases = {case.name: case for case in all_cases()}
+    assert {*REFUSED, *INEXACT} <= cases.keys()
+    assert len(cases) - len(REFUSED) - len(INEXACT) >= 1900
+    for name, message in REFUSED.items():
+        with pytest.raises(InvalidModel, match=re.escape(message)):
+            onnx_backend.prepare(cases[name].model)

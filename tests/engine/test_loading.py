@@ -193,7 +193,7 @@ def test_a_constant_condition_leaves_one_branch():
 
 
 REFUSALS = {
-    "operator": ("[r] y = Det(x)", r"Det is not supported \(.* 'r'\)"),
+    "operator": ("[r] y = ImageDecoder(x)", r"ImageDecoder is not supported \(.* 'r'\)"),
     "domain": ("y = com.example.Relu(x)", "operator com.example.Relu is not supported"),
     "our own domain": ("y = snoek.Dense(x, x)", "operator snoek.Dense is not supported"),
     "operator from a later opset": ("y = Gelu(x)", "Gelu is not part of opset 18"),
@@ -209,31 +209,35 @@ REFUSALS = {
     "training": ('t = IsNaN(x) y = Dropout(x, "", t)', "training mode"),
     "mixed types": ("y = Add(x, i)", "same data type, got FLOAT and INT64"),
     "input type": ("y = Sqrt(i)", "needs one of the types .* got INT64"),
-    "output type": ("y = Cast<to = 8>(x)", "data type STRING is not supported"),
-    "string constant": ('y = Constant<value_string = "a">()', "dense tensor of numbers"),
+    "output type": ("y = Cast<to = 14>(x)", "data type COMPLEX64 is not supported"),
+    "two constants in one": ("y = Constant<value_int = 1, value_float = 1.0>()", "one dense"),
+    "a sequence as an output": ("y = SequenceConstruct(x)", r"must be tensors.*output 'y'"),
     "cycle": ("a = Add(x, y) y = Relu(a)", "cycle"),
     "undefined value": ("y = Add(x, ghost)", "Add node 'y' reads 'ghost', which nothing defines"),
     "undefined output": ("z = Relu(x)", "Output 'y' is not produced"),
     "a value defined twice": ("y = Relu(x) y = Neg(x)", "'y'"),
     "constants that clash": ("c = Gather(i, i) y = Neg(c)", "whatever the input: index 4"),
     "inside a branch": (
-        "c = IsNaN(x) y = If(c) <then_branch = a () => (t) { t = Det(x) },"
+        "c = IsNaN(x) y = If(c) <then_branch = a () => (t) { t = ImageDecoder(x) },"
         "else_branch = b () => (t) { t = Neg(x) }>",
-        "operator Det is not supported",
+        "operator ImageDecoder is not supported",
     ),
     "branches of two types": (
         "c = IsNaN(x) y = If(c) <then_branch = a () => (t) { t = Neg(i) },"
         "else_branch = b () => (t) { t = Neg(x) }>",
         "branches need the same data type",
     ),
-    "loop": ("y = Loop(i) <body = b (t, c) => (c, u) { u = Neg(x) }>", "Loop is not supported"),
+    "a loop's condition": (
+        "y = Loop(i) <body = b (t, c) => (t, u) { u = Neg(x) }>",
+        "needs type BOOL, got INT64",
+    ),
     "a body with too few inputs": (
         "y = Scan(x, x) <num_scan_inputs = 1, body = b (s) => (t) { t = Neg(s) }>",
         "needs 2 inputs and 1 outputs, got 1 and 1",
     ),
     "too many sequences": (
         "y = Scan(x) <num_scan_inputs = 2, body = b (s) => (t) { t = Neg(s) }>",
-        "leaves -1 states",
+        "leave -1 states",
     ),
     "too many scanned axes": (
         "y = Scan(x) <num_scan_inputs = 1, scan_input_axes = [0, 0],"
@@ -261,13 +265,14 @@ def test_an_opset_out_of_range_is_refused(opset):
 
 def test_everything_unsupported_is_listed_at_once():
     with pytest.raises(InvalidModel) as refusal:
-        load("""(float[n] x, string[n] text, seq(float[n]) list) => (y, seq(map(int64, float)) z)
-            { a = Det(x) b = Det(a) y = Relu<slope = 1>(b) z = ai.onnx.ml.ZipMap(x) }""")
+        load("""(float[n] x, complex64[n] wave, seq(float[n]) list) => (y, seq(map(int64, float)) z)
+            { a = ImageDecoder(x) b = ImageDecoder(a) y = Relu<slope = 1>(b)
+            z = ai.onnx.ml.ZipMap(x) }""")
     assert str(refusal.value).splitlines() == [
         "The model cannot be run:",
-        "- data type STRING is not supported (input 'text')",
-        "- only tensors of a declared data type are supported (input 'list')",
-        "- operator Det is not supported (Det node 'a', Det node 'b')",
+        "- data type COMPLEX64 is not supported (input 'wave')",
+        "- inputs and outputs must be tensors of a declared data type (input 'list')",
+        "- operator ImageDecoder is not supported (ImageDecoder node 'a', ImageDecoder node 'b')",
         "- attribute slope is not supported in opset 18 (Relu node 'y')",
         "- operator ai.onnx.ml.ZipMap is not supported (ZipMap node 'z')",
     ]

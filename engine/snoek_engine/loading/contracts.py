@@ -4,6 +4,7 @@ from collections.abc import Iterable, Sequence
 
 import onnx_ir as ir
 
+from snoek_engine.loading.edges import adapt_inputs, adapt_outputs
 from snoek_proto.contracts import MAX_RANK, MAX_TENSORS, Axis, TensorInfo, TensorsInfo
 from snoek_proto.datatypes import DataType
 from snoek_proto.errors import InvalidModel
@@ -28,6 +29,7 @@ def _is_meaningful(axis: Axis, axes: Sequence[Axis]) -> bool:
 
 def input_contract(graph: ir.Graph) -> TensorsInfo:
     """The inputs' contract. Their shapes in the graph become exactly what it enforces."""
+    adapt_inputs(graph)
     contract = _contract("input", [(value, declared_axes(value)) for value in graph.inputs])
     for value, info in zip(graph.inputs, contract, strict=True):
         value.shape = None if info.shape is None else ir.Shape(map(_symbol, info.shape))
@@ -45,6 +47,7 @@ def output_contract(
     graph: ir.Graph, inputs: TensorsInfo, declared: Iterable[tuple[Axis, ...] | None]
 ) -> TensorsInfo:
     """The derived shapes. Of the declared ones, only names that promise nothing are used."""
+    adapt_outputs(graph)
     names = {_symbol(a): a for info in inputs for a in info.shape or () if isinstance(a, str)}
     taken = set(names.values())
     tensors: list[tuple[ir.Value, tuple[Axis, ...] | None]] = []

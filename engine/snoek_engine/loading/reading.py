@@ -133,7 +133,7 @@ def _load_tensors(graph: ir.Graph, folder: Path | None) -> None:
 
 def _decoded(tensor: ir.TensorProtocol, subject: str, folder: Path | None) -> ir.TensorProtocol:
     if isinstance(tensor, ir.StringTensor):
-        return tensor  # refused later, with everything else that is unsupported
+        return tensor  # decoded in the copy that runs, since a file holds bytes
     if not isinstance(tensor, ir.ExternalTensor):
         with _refusing(f"{subject} does not hold the data for its type and shape"):
             array = tensor.numpy()

@@ -6,22 +6,23 @@ are folded on the strength of these shapes, so here a doubt gives a new symbol o
 """
 
 import math
+from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
 import onnx_ir as ir
 from onnx_shape_inference import registry  # type: ignore[import-untyped]
 
-from snoek_engine.loading.scans import infer_scan
+from snoek_engine.loading.bodies import body_shapes
 from snoek_engine.loading.sizes import INT32_MAX
 from snoek_engine.loading.symbols import LONGEST_SIZE_LIST, Size, Symbols, is_fixed
-from snoek_engine.operators import attributes
+from snoek_engine.operators import attributes, definition
 from snoek_engine.operators.arguments import checked_axes, checked_axis
 from snoek_engine.operators.elementwise import BINARY, UNARY, VARIADIC
 from snoek_engine.operators.resizing import scaled
 from snoek_engine.operators.shapes import axis_slice
 from snoek_engine.operators.windows import window
-from snoek_engine.program import constant
+from snoek_engine.program import constant, subgraphs
 
 BROADCASTING = {*UNARY, *BINARY, *VARIADIC, "BitShift", "Div", "Mean", "Mod", "Pow", "Where"}
 
@@ -37,24 +38,33 @@ def infer_shapes(symbols: Symbols, node: ir.Node) -> None:
         _infer(symbols, node)
     for value, derived in zip(node.outputs, types, strict=True):
         value.type = derived
-        if any(isinstance(size, int) and size < 0 for size in value.shape or ()):
+        if value.dtype is None or any(isinstance(n, int) and n < 0 for n in value.shape or ()):
             value.shape = None
 
 
 def _infer(symbols: Symbols, node: ir.Node) -> None:
     given = [value for value in node.inputs if value is not None]
     shapes = [list(value.shape) for value in given if value.shape is not None]
-    if len(shapes) < len(given) and node.op_type not in ("Reshape", "If"):
+    found = definition(node)
+    if subgraphs(node):
+        _set_shapes(symbols, node, body_shapes(node))
+    elif len(shapes) < len(given) and node.op_type != "Reshape":
         return
-    if node.op_type == "Scan":
-        infer_scan(node, shapes)
+    elif found is not None and found.shapes is not None:
+        _set_shapes(symbols, node, found.shapes(node))
     elif (shape := _own_rule(symbols, node, shapes)) is not None:
-        for value in node.outputs:
-            value.shape = ir.Shape(shape)
+        _set_shapes(symbols, node, [shape] * len(node.outputs))
     elif not _is_doubtful(symbols, node, shapes):
+        symbols.opset_imports = {"": node.version or symbols.opset}  # each node has its own
         rule = registry.get(node.domain, node.op_type, version=symbols.opset)
         if rule is not None:
             rule(symbols, node)
+
+
+def _set_shapes(symbols: Symbols, node: ir.Node, shapes: Sequence[Any]) -> None:
+    for value, shape in zip(node.outputs, shapes, strict=False):
+        if shape is not None:
+            value.shape = ir.Shape([symbols.new_symbolic_dim() if n is None else n for n in shape])
 
 
 def _own_rule(symbols: Symbols, node: ir.Node, shapes: list[list[Size]]) -> list[Size] | None:
@@ -66,8 +76,8 @@ def _own_rule(symbols: Symbols, node: ir.Node, shapes: list[list[Size]]) -> list
             return symbols.broadcast(shapes[0], _operand(symbols, node, 1, "shape"))
         case "ConstantOfShape":
             return symbols.broadcast(_operand(symbols, node, 0, "shape"))
-        case "MatMul":
-            a, b = shapes
+        case "MatMul" | "MatMulInteger" | "QLinearMatMul":
+            a, b = shapes[0], shapes[3 if node.op_type == "QLinearMatMul" else 1]
             return [*symbols.broadcast(a[:-2], b[:-2]), *a[-2:-1], *b[1:][-1:]]
         case "Gemm":
             a, b, *_ = shapes

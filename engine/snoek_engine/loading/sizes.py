@@ -20,8 +20,8 @@ def follow_sizes(symbols: Symbols, node: ir.Node) -> None:
 
 
 def _sizes(symbols: Symbols, node: ir.Node) -> Array | None:
-    first = node.inputs[0]
-    assert first is not None
+    if not node.inputs or (first := node.inputs[0]) is None:
+        return None
     if node.op_type in ("Shape", "Size") and first.shape is not None:
         dims = np.array(first.shape.dims, object)
         if node.op_type == "Size":

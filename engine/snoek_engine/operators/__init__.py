@@ -2,6 +2,7 @@
 
 from snoek_engine.operators import (  # noqa: F401 (importing a family registers it)
     activations,
+    casts,
     control,
     convolution,
     creation,
@@ -11,10 +12,12 @@ from snoek_engine.operators import (  # noqa: F401 (importing a family registers
     linear,
     normalization,
     pooling,
+    quantization,
     recurrent,
     reductions,
     resizing,
     sampling,
+    sequences,
     shapes,
 )
 from snoek_engine.operators.registry import FUSED, Array, attributes, definition

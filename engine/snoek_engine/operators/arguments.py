@@ -1,11 +1,11 @@
 """What operators share in reading their arguments."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
-from snoek_engine.operators.registry import Array
+from snoek_engine.operators.registry import Array, namespace
 
 Flag: TypeAlias = Literal[0, 1]
 Integers: TypeAlias = Array | Sequence[int]  # an input, or the attribute that it once was
@@ -52,9 +52,13 @@ def along(vector: Array, axis: int, rank: int) -> Array:
     return vector.reshape([vector.size if i == axis else 1 for i in range(rank)])
 
 
+def is_float(dtype: np.dtype[Any]) -> bool:
+    return dtype.kind == "f" or (dtype.kind == "V" and "float" in dtype.name)  # ml_dtypes' are "V"
+
+
 def widened(x: Array) -> Array:
-    """float16 as float32, for arithmetic whose inner steps would overflow or lose digits."""
-    return x.astype(np.float32) if x.dtype == np.float16 else x
+    """Smaller floats as float32, for arithmetic whose inner steps would overflow or lose digits."""
+    return x.astype(np.float32) if x.dtype.itemsize < 4 and is_float(x.dtype) else x
 
 
 def like(result: Array, x: Array) -> Array:
@@ -64,8 +68,20 @@ def like(result: Array, x: Array) -> Array:
 
 def extremes(dtype: np.dtype[Any]) -> tuple[Any, Any]:
     """The values that lose every comparison for the maximum, and for the minimum."""
-    if dtype.kind == "f":
+    if is_float(dtype):
         return -np.inf, np.inf
     if dtype.kind == "b":
         return False, True
     return np.iinfo(dtype).min, np.iinfo(dtype).max
+
+
+def each(function: Callable[[Any], Any], x: Array, dtype: Any = object) -> Array:
+    """A function of each element. This is for strings, which are Python objects anyway."""
+    return np.fromiter(map(function, x.ravel().tolist()), dtype, x.size).reshape(x.shape)
+
+
+def joined(parts: Sequence[Array], axis: int, *, new_axis: bool = False) -> Array:
+    """Concatenate or stack, on the device if any part is there."""
+    xp = namespace(next((x for x in parts if not isinstance(x, np.ndarray)), parts[0]))
+    join = xp.stack if new_axis else xp.concatenate
+    return join([xp.asarray(x) for x in parts], checked_axis(axis, parts[0].ndim + new_axis))

@@ -2,9 +2,11 @@
 
 import math
 from collections.abc import Sequence
+from typing import Literal
 
 from pydantic import PositiveInt
 
+from snoek_engine.operators.activations import swish
 from snoek_engine.operators.arguments import along, check_shape, like, widened
 from snoek_engine.operators.registry import Array, namespace, operator
 from snoek_engine.operators.windows import (
@@ -92,6 +94,29 @@ def conv_transpose(
     return like(_add_bias(y[..., *kept], b), x)
 
 
+@operator("CausalConvWithState")
+def causal_conv_with_state(
+    x: Array,
+    w: Array,
+    b: Array | None = None,
+    past_state: Array | None = None,
+    /,
+    *,
+    activation: Literal["none", "silu", "swish"] = "none",
+    dilation: PositiveInt = 1,
+) -> tuple[Array, Array]:
+    if x.ndim != 3 or w.ndim != 3 or w.shape[:2] != (x.shape[1], 1) or not w.shape[2]:
+        raise ValueError("the input needs 3 axes, and the weights a kernel for each channel")
+    xp, length, held = namespace(x), x.shape[2], (*x.shape[:2], (w.shape[2] - 1) * dilation)
+    past = xp.zeros(held, x.dtype) if past_state is None else past_state
+    check_shape("past_state", past, held)
+    history, y = xp.concatenate([widened(past), widened(x)], 2), widened(xp.zeros_like(x))
+    for tap in range(w.shape[2]):
+        y += widened(w[:, :, tap]) * history[:, :, tap * dilation :][:, :, :length]
+    y = _add_bias(y, b)
+    return like(y if activation == "none" else swish(y), x), like(history[:, :, length:], x)
+
+
 def _check_weights(x: Array, w: Array, group: int, kernel_shape: Sequence[int] | None) -> None:
     if w.ndim < 3 or x.ndim != w.ndim:
         raise ValueError(
@@ -113,4 +138,4 @@ def _add_bias(y: Array, b: Array | None) -> Array:
     if b is None:
         return y
     check_shape("B", b, y.shape[1:2])
-    return y + along(b, 1, y.ndim)
+    return y + along(widened(b), 1, y.ndim)

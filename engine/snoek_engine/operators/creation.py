@@ -9,7 +9,12 @@ from snoek_engine.operators.arguments import integers, like, scalar, widened
 from snoek_engine.operators.registry import Array, namespace, operator
 
 
-@operator("ConstantOfShape")
+def _fill_type(node: ir.Node) -> list[ir.DataType]:
+    value = node.attributes.get_tensor("value")
+    return [ir.DataType.FLOAT if value is None else value.dtype]
+
+
+@operator("ConstantOfShape", types=_fill_type)
 def constant_of_shape(shape: Array, /, *, value: Array | None = None) -> Array:
     fill = np.zeros(1, np.float32) if value is None else value
     return namespace(shape).full(integers(shape), scalar(fill, "value"), fill.dtype)

@@ -1,13 +1,12 @@
-"""Arithmetic, comparison, logic and casts, element by element with broadcasting."""
+"""Arithmetic, comparison and logic, element by element with broadcasting."""
 
 import math
 from functools import reduce
 from typing import Literal
 
 import numpy as np
-import onnx_ir as ir
 
-from snoek_engine.operators.arguments import Flag, like, widened
+from snoek_engine.operators.arguments import Flag, is_float, like, widened
 from snoek_engine.operators.registry import Array, namespace, operator
 
 # Operators that numpy and CuPy already have, under these names.
@@ -91,13 +90,13 @@ def mean(first: Array, /, *rest: Array) -> Array:
 
 
 def _check_divisor(b: Array) -> None:
-    if b.dtype.kind != "f" and not b.all():
+    if not is_float(b.dtype) and not b.all():
         raise ValueError("an integer divisor must not be zero, got 0")
 
 
 @operator("Div")
 def div(a: Array, b: Array, /) -> Array:
-    if a.dtype.kind == "f":
+    if is_float(a.dtype):
         return a / b
     _check_divisor(b)
     return (a - namespace(a).fmod(a, b)) // b  # ONNX rounds toward zero, numpy down
@@ -112,11 +111,11 @@ def mod(a: Array, b: Array, /, *, fmod: Flag = 0) -> Array:
 @operator("Pow")
 def power(x: Array, y: Array, /) -> Array:
     xp = namespace(x)
-    if x.dtype.kind == "f":
+    if is_float(x.dtype):
         base = widened(x)
         return like(xp.power(base, like(y, base)), x)
-    truncated = like(xp.power(x.astype(np.float64), y), x)
-    if y.dtype.kind == "f":
+    truncated = like(xp.power(x.astype(np.float64), y.astype(np.float64)), x)
+    if is_float(y.dtype):
         return truncated
     # float64 lacks the digits for large powers, and integers have no negative ones.
     return xp.where(y < 0, truncated, xp.power(x, like(xp.maximum(y, 0), x)))
@@ -146,19 +145,6 @@ def clip(x: Array, /, min: Array | float | None = None, max: Array | float | Non
     return x
 
 
-# `saturate` and `round_mode` concern only 8-bit floats, which are refused at load.
-@operator("Cast")
-def cast(x: Array, /, *, to: int, saturate: Flag = 1, round_mode: str = "up") -> Array:
-    return x.astype(ir.DataType(to).numpy(), copy=False)
-
-
-@operator("CastLike")
-def cast_like(
-    x: Array, target_type: Array, /, *, saturate: Flag = 1, round_mode: str = "up"
-) -> Array:
-    return like(x, target_type)
-
-
 ERF_LIMIT, ERF_STEPS = 6, 256  # erf(6) rounds to 1 in float64
 
 
@@ -181,7 +167,7 @@ ERF_SERIES = _erf_series()
 def erf(x: Array, /) -> Array:
     """numpy has no erf. This one is within two units in the last place."""
     xp = namespace(x)
-    single = x.dtype in (np.float16, np.float32)
+    single = widened(x).dtype == np.float32
     series = xp.asarray(ERF_SERIES[:4].astype(np.float32) if single else ERF_SERIES)
     size = xp.abs(like(x, series))
     nearest = xp.rint(xp.fmin(size, ERF_LIMIT) * ERF_STEPS)  # fmin keeps NaN out of the index

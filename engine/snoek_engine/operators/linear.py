@@ -4,13 +4,17 @@ from snoek_engine.operators.arguments import Flag, like, widened
 from snoek_engine.operators.registry import Array, namespace, operator
 
 
-@operator("MatMul")
-def matmul(a: Array, b: Array, /) -> Array:
+def check_inner_sizes(a: Array, b: Array) -> None:
     if not a.ndim or not b.ndim or a.shape[-1] != b.shape[-min(2, b.ndim)]:
         raise ValueError(
             "a matrix product needs equal inner sizes, "
             f"got shapes {list(a.shape)} and {list(b.shape)}"
         )
+
+
+@operator("MatMul")
+def matmul(a: Array, b: Array, /) -> Array:
+    check_inner_sizes(a, b)
     return like(widened(a) @ widened(b), a)
 
 

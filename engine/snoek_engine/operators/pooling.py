@@ -5,11 +5,12 @@ from collections.abc import Callable
 from functools import reduce
 
 import numpy as np
+import onnx_ir as ir
 from pydantic import PositiveInt
 
 from snoek_engine.operators.arguments import Flag, along, extremes, like, widened
 from snoek_engine.operators.reductions import reduce_max, reduce_mean
-from snoek_engine.operators.registry import Array, namespace, operator
+from snoek_engine.operators.registry import Array, attributes, namespace, operand, operator
 from snoek_engine.operators.windows import AutoPad, Pads, Steps, Window, window
 
 
@@ -28,12 +29,19 @@ def max_pool(
     outputs: int = 1,
 ) -> list[Array]:
     slide = _window(x, auto_pad, ceil_mode, dilations, kernel_shape, pads, strides)
-    padded = slide.pad(x, extremes(x.dtype)[0])
-    y = _pool(padded, slide, namespace(x).maximum)
-    return [y] if outputs == 1 else [y, _positions(x, padded, y, slide, storage_order)]
+    y = like(_pool(widened(x), slide, namespace(x).maximum, extremes(x.dtype)[0]), x)
+    return [y] if outputs == 1 else [y, _positions(x, y, slide, storage_order)]
 
 
-@operator("AveragePool")
+def _refuse_disputed(node: ir.Node) -> list[ir.DataType | None]:
+    """The standard's test counts positions past the padding here, and ONNX Runtime does not."""
+    given = attributes(node)
+    if given["ceil_mode"] and given["count_include_pad"] and max(given["dilations"] or [1]) > 1:
+        raise ValueError("dilations with ceil_mode and count_include_pad are not supported")
+    return [operand(node).dtype]
+
+
+@operator("AveragePool", types=_refuse_disputed)
 def average_pool(
     x: Array,
     /,
@@ -48,7 +56,7 @@ def average_pool(
 ) -> Array:
     xp = namespace(x)
     slide = _window(x, auto_pad, ceil_mode, dilations, kernel_shape, pads, strides)
-    y = _pool(slide.pad(widened(x)), slide, xp.add)
+    y = _pool(widened(x), slide, xp.add)
     for axis, size in enumerate(x.shape[2:]):
         start, stop = slide.before[axis], slide.before[axis] + size
         counted = xp.zeros(slide.reach(axis), y.dtype)
@@ -72,7 +80,7 @@ def lp_pool(
     strides: Steps | None = None,
 ) -> Array:
     slide = _window(x, auto_pad, ceil_mode, dilations, kernel_shape, pads, strides)
-    return like(_pool(slide.pad(abs(widened(x)) ** p), slide, namespace(x).add) ** (1 / p), x)
+    return like(_pool(abs(widened(x)) ** p, slide, namespace(x).add) ** (1 / p), x)
 
 
 @operator("GlobalAveragePool")
@@ -116,20 +124,21 @@ def _window(
     )
 
 
-def _pool(padded: Array, slide: Window, combine: Callable[[Array, Array], Array]) -> Array:
+def _pool(x: Array, slide: Window, combine: Callable[..., Array], fill: float = 0) -> Array:
     for axis in range(len(slide.kernel)):
-        leading = (slice(None),) * (2 + axis)
-        padded = reduce(combine, [padded[*leading, tap] for tap in slide.taps(axis)])
-    return padded
+        leading, padded = (slice(None),) * (2 + axis), slide.pad(x, fill, only=axis)
+        x = reduce(combine, [padded[*leading, tap] for tap in slide.taps(axis)])
+    return x
 
 
-def _positions(x: Array, padded: Array, y: Array, slide: Window, column_major: int) -> Array:
+def _positions(x: Array, y: Array, slide: Window, column_major: int) -> Array:
     """The flat index in x of the first maximum of each window."""
     xp, spatial = namespace(x), x.shape[2:]
     plane = xp.arange(math.prod(spatial), dtype=np.int64)
     plane = plane.reshape(spatial[::-1]).T if column_major else plane.reshape(spatial)
     planes = xp.arange(len(x) * x.shape[1]).reshape(x.shape[:2] + (1,) * len(spatial))
     index = slide.pad(planes * plane.size + plane, -1)
+    padded = slide.pad(x, extremes(x.dtype)[0])
     found = xp.full(y.shape, -1, np.int64)
     for tap in slide.all_taps():
         wins = (padded[tap] == y) | (padded[tap] != padded[tap])  # NaN is a maximum

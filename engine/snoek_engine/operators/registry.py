@@ -10,20 +10,29 @@ An operator is a function whose signature is its schema:
 
 import inspect
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, TypeAlias, TypeVar
+from typing import Any, Protocol, TypeAlias, TypeVar
 
 import numpy as np
 import onnx_ir as ir
 from numpy.typing import NDArray
 
 Array: TypeAlias = NDArray[Any]  # or a CuPy array, which has the same interface
-Subgraph: TypeAlias = Callable[..., list[Array]]  # a graph attribute, ready to run
+Rule: TypeAlias = Callable[[ir.Node], Sequence[Any]]  # something for each output of a node
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 FUSED = "snoek"  # the domain of the operators that rewrites introduce
+
+
+class Subgraph(Protocol):
+    """A graph attribute, ready to run."""
+
+    @property
+    def outputs(self) -> Sequence[ir.Value]: ...
+
+    def __call__(self, *inputs: Any) -> list[Any]: ...
 
 
 @dataclass(frozen=True)
@@ -31,6 +40,8 @@ class Operator:
     since: int
     function: Callable[..., Any]
     host: bool  # needs numpy arrays, whatever device the model runs on
+    types: Rule | None  # where the standard's schema does not settle them; may raise ValueError
+    shapes: Rule | None  # with None for an unknown size or rank; every input's rank is known
 
     @cached_property
     def signature(self) -> inspect.Signature:
@@ -41,13 +52,21 @@ OPERATORS: dict[tuple[str, str], list[Operator]] = {}
 
 
 def operator(
-    name: str, *, since: int = 1, domain: str = "", host: bool = False
+    name: str,
+    *,
+    since: int = 1,
+    domain: str = "",
+    host: bool = False,
+    types: Rule | None = None,
+    shapes: Rule | None = None,
 ) -> Callable[[Function], Function]:
     """Define `name` from opset `since` until its next definition."""
+    if any(known == name and other != domain for other, known in OPERATORS):
+        raise ValueError(f"{name} is taken. After loading, a name alone identifies an operator.")
 
     def register(function: Function) -> Function:
         versions = OPERATORS.setdefault((domain, name), [])
-        versions.append(Operator(since, function, host))
+        versions.append(Operator(since, function, host, types, shapes))
         versions.sort(key=lambda version: -version.since)
         return function
 
@@ -85,6 +104,17 @@ def attributes(node: ir.Node) -> dict[str, Any]:
         is_tensor = attribute.type == ir.AttributeType.TENSOR
         arguments[snake_case(name)] = attribute.value.numpy() if is_tensor else attribute.value
     return arguments
+
+
+def operand(node: ir.Node, position: int = 0) -> ir.Value:
+    """An input that the node must have."""
+    value = node.inputs[position]
+    assert value is not None
+    return value
+
+
+def same_shape(node: ir.Node) -> list[ir.Shape | None]:
+    return [operand(node).shape]
 
 
 def snake_case(name: str) -> str:

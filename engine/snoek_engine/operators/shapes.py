@@ -14,6 +14,7 @@ from snoek_engine.operators.arguments import (
     checked_axes,
     checked_axis,
     integers,
+    joined,
     scalar,
 )
 from snoek_engine.operators.registry import Array, namespace, operator
@@ -149,7 +150,7 @@ def split_up(
 
 @operator("Concat")
 def concat(first: Array, /, *rest: Array, axis: int) -> Array:
-    return namespace(first).concatenate((first, *rest), checked_axis(axis, first.ndim))
+    return joined((first, *rest), axis)
 
 
 @operator("Pad", since=11)

@@ -40,10 +40,12 @@ class Window:
         """For each kernel position, in row-major order, an index into the padded tensor."""
         return product([...], *map(self.taps, range(len(self.kernel))))
 
-    def pad(self, x: Array, fill: float = 0) -> Array:
-        """x with enough padding for every window."""
+    def pad(self, x: Array, fill: float = 0, only: int | None = None) -> Array:
+        """x with enough padding for every window, on all spatial axes or only one."""
         widths = [
             (before, max(0, self.reach(axis) - before - x.shape[2 + axis]))
+            if only in (None, axis)
+            else (0, 0)
             for axis, before in enumerate(self.before)
         ]
         if not any(map(any, widths)):

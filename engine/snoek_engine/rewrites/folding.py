@@ -6,10 +6,10 @@ from collections.abc import Hashable, Sequence
 import numpy as np
 import onnx_ir as ir
 
+from snoek_engine.loading.bodies import bind_shapes
 from snoek_engine.loading.normalizing import Names, add_constant
 from snoek_engine.loading.pruning import is_used, remove, remove_unused
 from snoek_engine.loading.sampling import RANDOM
-from snoek_engine.loading.scans import bind_shapes
 from snoek_engine.loading.shapes import infer_shapes
 from snoek_engine.loading.sizes import follow_sizes
 from snoek_engine.loading.symbols import Size, Symbols, is_fixed
@@ -19,6 +19,7 @@ from snoek_proto.errors import InvalidInput, InvalidModel
 
 # A folded tensor may have this many elements, or as many as the weights that it is made from.
 MOST_FOLDED = 1 << 18
+WORKING_BYTES = 16  # for each of those elements, in any one array on the way
 LARGEST_COMPARED = 256  # elements of a constant that is looked up among its equals
 
 
@@ -46,8 +47,7 @@ class Folder:
             if self._take_branch(node):
                 continue
             for branch in subgraphs(node):
-                if node.op_type == "Scan":
-                    bind_shapes(node, branch)
+                bind_shapes(node, branch)
                 self.visit(branch)
             infer_shapes(self._symbols, node)
             if node.op_type in RANDOM:
@@ -83,13 +83,13 @@ class Folder:
 
     def _passed_through(self, node: ir.Node) -> list[ir.Value] | None:
         """The input of a node that does nothing to it."""
-        x, y = node.inputs[0], node.outputs[0]
-        assert x is not None
+        if not node.inputs or (x := node.inputs[0]) is None:
+            return None
         match node.op_type:
             case "Identity" | "Dropout":
                 same = not any(map(is_used, node.outputs[1:]))
             case "Cast" | "CastLike":
-                same = x.dtype == y.dtype
+                same = x.dtype == node.outputs[0].dtype
             case "Concat":
                 same = len(node.inputs) == 1
             case _:
@@ -104,22 +104,21 @@ class Folder:
             return [self._constant(sizes.astype(output.dtype.numpy()), output.name)]
         if any(value is not None and value.const_value is None for value in node.inputs):
             return None
-        if subgraphs(node) or not all(
-            v.shape is not None and v.shape.is_static() for v in node.outputs
-        ):
+        if subgraphs(node) or any(value.dtype is None for value in node.outputs):
             return None
         arrays = [constant(value) for value in node.inputs]
-        step = HostStep(node)
-        made = max(sum(map(_elements, node.outputs)), step.values_made(arrays))
         given = sum(array.size for array in arrays if array is not None)
-        if made > max(MOST_FOLDED, min(given, self._weights)):
+        most = max(MOST_FOLDED, min(given, self._weights))
+        if sum(map(_elements, node.outputs)) > most:
             return None
         try:
-            results = step.evaluate(arrays)
+            results = HostStep(node).evaluate(arrays, WORKING_BYTES << most.bit_length())
         except InvalidInput as error:
-            if node.graph is not self._main:
-                return None  # the branch may never be taken
+            if node.graph is not self._main or isinstance(error.__cause__, MemoryError):
+                return None  # the branch may never be taken, and a run has a higher limit
             raise InvalidModel(f"The model fails whatever the input: {error}") from error
+        if sum(array.size for array in results) > most:
+            return None
         return [self._constant(x, v.name) for x, v in zip(results, node.outputs, strict=True)]
 
     def _fix_reshape(self, node: ir.Node) -> None:
@@ -166,8 +165,9 @@ def _constant_target(shape: list[Size], target: list[Size]) -> list[int] | None:
 
 
 def _elements(value: ir.Value) -> int:
-    assert value.shape is not None
-    return math.prod(value.shape.numpy())
+    """How many the value has, or 0 if that is not known."""
+    shape = value.shape
+    return math.prod(shape.numpy()) if shape is not None and shape.is_static() else 0
 
 
 def _contents(tensor: ir.TensorProtocol) -> Hashable:
@@ -180,7 +180,7 @@ def _identity_of(node: ir.Node) -> Hashable:
         (name, _contents(a.value) if a.type == ir.AttributeType.TENSOR else repr(a.value))
         for name, a in node.attributes.items()
     )
-    return node.op_type, tuple(node.inputs), attributes, len(node.outputs)
+    return node.op_type, node.version, tuple(node.inputs), attributes, len(node.outputs)
 
 
 def _join_outputs(graph: ir.Graph) -> None:
@@ -195,3 +195,4 @@ def _join_outputs(graph: ir.Graph) -> None:
             graph.outputs[position] = source
             remove(identity)
             source.name = output.name
+            source.meta.update(output.meta)
