@@ -89,7 +89,7 @@ def test_cases_pass(backend, share):
 def test_the_other_cases_are_refused_at_load_for_the_listed_reason():
     cases = {case.name: case for case in all_cases()}
     assert {*REFUSED, *INEXACT} <= cases.keys()
-    assert len(cases) - len(REFUSED) - len(INEXACT) >= 1900
+    assert len(cases) - len(REFUSED) - len(INEXACT) >= 2000
     for name, message in REFUSED.items():
         with pytest.raises(InvalidModel, match=re.escape(message)):
             onnx_backend.prepare(cases[name].model)

@@ -1,5 +1,6 @@
 import inspect
 import re
+import runpy
 from operator import attrgetter
 from pathlib import Path
 
@@ -45,3 +46,8 @@ def test_links_between_pages_lead_somewhere():
             headings = re.findall(r"^#+ (.*)", text, re.M)
             anchors = {re.sub(r"[^\w -]", "", heading).replace(" ", "-") for heading in headings}
             assert not anchor or anchor in anchors, (page.name, name, anchor)
+
+
+def test_the_page_of_operators_is_what_the_code_gives():
+    page = runpy.run_path(str(ROOT / "docs/list_operators.py"))["page"]()
+    assert (ROOT / "docs/operators.md").read_text() == page, "run `python docs/list_operators.py`"

@@ -17,11 +17,6 @@ from snoek_engine.operators.arguments import Flag
 
 _LOSS = {"reduction": Literal["none", "sum", "mean"]}
 _WINDOW = {"periodic": Flag}
-_PACKING = {
-    "bits": Literal[1, 2, 3, 4, 5, 6, 7, 8],
-    "radix": PositiveInt,
-    "group_size": PositiveInt,
-}
 
 # With the values that their attributes may have. A body would take any other for one of these.
 FUNCTIONS: dict[str, dict[str, Any]] = {
@@ -43,15 +38,8 @@ FUNCTIONS: dict[str, dict[str, Any]] = {
         "v_num_heads": NonNegativeInt,
     },
     "NegativeLogLikelihoodLoss": _LOSS,
-    "Pack": _PACKING,
-    "RotaryEmbedding": {
-        "interleaved": Flag,
-        "num_heads": NonNegativeInt,
-        "rotary_embedding_dim": NonNegativeInt,
-    },
     "SoftmaxCrossEntropyLoss": _LOSS,
     "SwiGLU": {},
-    "Unpack": _PACKING,
 }
 
 

@@ -24,7 +24,18 @@ from snoek_engine.operators.shapes import axis_slice
 from snoek_engine.operators.windows import window
 from snoek_engine.program import constant, subgraphs
 
-BROADCASTING = {*UNARY, *BINARY, *VARIADIC, "BitShift", "Div", "Mean", "Mod", "Pow", "Where"}
+BROADCASTING = {
+    *UNARY,
+    *BINARY,
+    *VARIADIC,
+    "BitShift",
+    "Div",
+    "Mean",
+    "Mod",
+    "Pow",
+    "StringConcat",
+    "Where",
+}
 
 registry.collect()
 

@@ -2,6 +2,7 @@
 
 from snoek_engine.operators import (  # noqa: F401 (importing a family registers it)
     activations,
+    attention,
     casts,
     control,
     convolution,
@@ -11,14 +12,19 @@ from snoek_engine.operators import (  # noqa: F401 (importing a family registers
     indexing,
     linear,
     normalization,
+    packing,
     pooling,
     quantization,
     recurrent,
     reductions,
+    regions,
     resizing,
     sampling,
     sequences,
     shapes,
+    signals,
+    strings,
+    warping,
 )
 from snoek_engine.operators.registry import FUSED, Array, attributes, definition
 

@@ -85,3 +85,7 @@ def joined(parts: Sequence[Array], axis: int, *, new_axis: bool = False) -> Arra
     xp = namespace(next((x for x in parts if not isinstance(x, np.ndarray)), parts[0]))
     join = xp.stack if new_axis else xp.concatenate
     return join([xp.asarray(x) for x in parts], checked_axis(axis, parts[0].ndim + new_axis))
+
+
+def zero(dtype: np.dtype[Any]) -> Array:
+    return np.array("" if dtype.kind == "O" else 0, dtype)

@@ -2,13 +2,14 @@
 
 import math
 from collections.abc import Sequence
-from typing import Literal
+from typing import Any, Literal
 
+import onnx_ir as ir
 from pydantic import PositiveInt
 
 from snoek_engine.operators.activations import swish
-from snoek_engine.operators.arguments import along, check_shape, like, widened
-from snoek_engine.operators.registry import Array, namespace, operator
+from snoek_engine.operators.arguments import along, check_shape, integers, like, widened
+from snoek_engine.operators.registry import Array, dims, namespace, operator
 from snoek_engine.operators.windows import (
     AutoPad,
     Pads,
@@ -34,7 +35,7 @@ def conv(
     pads: Pads | None = None,
     strides: Steps | None = None,
 ) -> Array:
-    _check_weights(x, w, group, kernel_shape)
+    check_weights(x, w, group, kernel_shape)
     _check_channels(x, w.shape[1] * group)
     slide = window(
         x.shape[2:], w.shape[2:], strides=strides, dilations=dilations, pads=pads, auto_pad=auto_pad
@@ -43,7 +44,7 @@ def conv(
     columns = namespace(x).stack([padded[tap] for tap in slide.all_taps()], axis=2)
     columns = columns.reshape(len(x), group, depth, math.prod(slide.output))
     y = widened(w).reshape(group, len(w) // group, depth) @ columns
-    return like(_add_bias(y.reshape(len(x), len(w), *slide.output), b), x)
+    return like(add_bias(y.reshape(len(x), len(w), *slide.output), b), x)
 
 
 @operator("ConvTranspose")
@@ -62,9 +63,9 @@ def conv_transpose(
     pads: Pads | None = None,
     strides: Steps | None = None,
 ) -> Array:
-    _check_weights(x, w, group, kernel_shape)
+    check_weights(x, w, group, kernel_shape)
     _check_channels(x, len(w))
-    xp, rank, sizes = namespace(x), x.ndim - 2, x.shape[2:]
+    rank, sizes = x.ndim - 2, x.shape[2:]
     strides = per_axis("strides", strides, rank, 1)
     dilations = per_axis("dilations", dilations, rank, 1)
     extra = per_axis("output_padding", output_padding, rank, 0)
@@ -88,13 +89,45 @@ def conv_transpose(
     columns = weights @ widened(x).reshape(len(x), group, depth, math.prod(sizes))
     columns = columns.reshape(len(x), filters, math.prod(slide.kernel), *sizes)
     room = [max(size, part.stop) for size, part in zip(full, kept, strict=True)]
-    y = xp.zeros((len(x), filters, *room), columns.dtype)
-    for position, tap in enumerate(slide.all_taps()):
+    return like(add_bias(_overlaid(columns, slide, room)[:, :, *kept], b), x)
+
+
+def _image_shape(node: ir.Node) -> list[list[Any]]:
+    return [[dims(node)[0], None, *[None] * dims(node, 1)[0]]]
+
+
+@operator("Col2Im", shapes=_image_shape)
+def col2im(
+    x: Array,
+    image_shape: Array,
+    block_shape: Array,
+    /,
+    *,
+    dilations: Steps | None = None,
+    pads: Pads | None = None,
+    strides: Steps | None = None,
+) -> Array:
+    sizes, block = integers(image_shape), integers(block_shape)
+    slide = window(sizes, block, strides=strides, dilations=dilations, pads=pads)
+    if x.ndim != 3 or x.dtype.kind == "O" or min(sizes) < 0:
+        raise ValueError("the input needs 3 axes of numbers, and the image sizes of at least 0")
+    channels = x.shape[1] // math.prod(block)
+    check_shape("the input", x, (len(x), channels * math.prod(block), math.prod(slide.output)))
+    columns = widened(x).reshape(len(x), channels, math.prod(block), *slide.output)
+    room = list(map(sum, zip(slide.before, sizes, slide.after, strict=True)))
+    kept = [slice(start, start + size) for start, size in zip(slide.before, sizes, strict=True)]
+    return like(_overlaid(columns, slide, room)[:, :, *kept], x)
+
+
+def _overlaid(columns: Array, slide: Window, room: Sequence[int]) -> Array:
+    """The sum of all windows, each put back in its place."""
+    y = namespace(columns).zeros((*columns.shape[:2], *room), columns.dtype)
+    for position, tap in enumerate(slide.all_taps() if y.size else ()):
         y[tap] += columns[:, :, position]
-    return like(_add_bias(y[..., *kept], b), x)
+    return y
 
 
-@operator("CausalConvWithState")
+@operator("CausalConvWithState", shapes=lambda node: [dims(node), [*dims(node)[:2], None]])
 def causal_conv_with_state(
     x: Array,
     w: Array,
@@ -113,11 +146,11 @@ def causal_conv_with_state(
     history, y = xp.concatenate([widened(past), widened(x)], 2), widened(xp.zeros_like(x))
     for tap in range(w.shape[2]):
         y += widened(w[:, :, tap]) * history[:, :, tap * dilation :][:, :, :length]
-    y = _add_bias(y, b)
+    y = add_bias(y, b)
     return like(y if activation == "none" else swish(y), x), like(history[:, :, length:], x)
 
 
-def _check_weights(x: Array, w: Array, group: int, kernel_shape: Sequence[int] | None) -> None:
+def check_weights(x: Array, w: Array, group: int, kernel_shape: Sequence[int] | None) -> None:
     if w.ndim < 3 or x.ndim != w.ndim:
         raise ValueError(
             "the input and the weights need the same number of axes, at least 3, "
@@ -134,7 +167,7 @@ def _check_channels(x: Array, expected: int) -> None:
         raise ValueError(f"the input needs {expected} channels, got {x.shape[1]}")
 
 
-def _add_bias(y: Array, b: Array | None) -> Array:
+def add_bias(y: Array, b: Array | None) -> Array:
     if b is None:
         return y
     check_shape("B", b, y.shape[1:2])

@@ -123,7 +123,10 @@ def power(x: Array, y: Array, /) -> Array:
 
 @operator("BitShift")
 def bit_shift(x: Array, y: Array, /, *, direction: Literal["LEFT", "RIGHT"]) -> Array:
-    return x << y if direction == "LEFT" else x >> y
+    xp, last = namespace(x), 8 * x.dtype.itemsize - 1
+    fits = (y >= 0) & (y <= last)  # CUDA leaves other shifts undefined
+    y = xp.where(fits, y, last)
+    return (x << y) * fits if direction == "LEFT" else xp.where(fits, x >> y, x >> y >> 1)
 
 
 @operator("IsInf")

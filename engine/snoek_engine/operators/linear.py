@@ -1,7 +1,12 @@
-"""Matrix products."""
+"""Matrix products and determinants."""
 
-from snoek_engine.operators.arguments import Flag, like, widened
-from snoek_engine.operators.registry import Array, namespace, operator
+from typing import Any
+
+import onnx_ir as ir
+
+from snoek_engine.operators.arguments import Flag, check_shape, like, widened
+from snoek_engine.operators.indexing import check_indices
+from snoek_engine.operators.registry import Array, dims, namespace, operator
 
 
 def check_inner_sizes(a: Array, b: Array) -> None:
@@ -44,3 +49,40 @@ def gemm(
 def einsum(first: Array, /, *rest: Array, equation: str) -> Array:
     operands = map(widened, (first, *rest))
     return like(namespace(first).einsum(equation.replace(" ", ""), *operands, optimize=True), first)
+
+
+def _grouped_shape(node: ir.Node) -> list[list[Any]]:
+    return [[*dims(node, 2), dims(node, 1)[1 if node.attributes.get_int("transB") else 2]]]
+
+
+@operator("GroupedMatMul", shapes=_grouped_shape)
+def grouped_matmul(
+    x: Array,
+    weights: Array,
+    group_indices: Array,
+    bias: Array | None = None,
+    /,
+    *,
+    trans_b: int = 0,
+) -> Array:
+    """One product for each group. The standard's body would copy the weights for every row."""
+    if (x.ndim, weights.ndim, group_indices.ndim) != (2, 3, 2) or len(x) != len(group_indices):
+        raise ValueError("the inputs need shapes [M, K], [G, K, N] and [M, S]")
+    xp, weights = namespace(x), weights.swapaxes(1, 2) if trans_b else weights
+    check_inner_sizes(x, weights)
+    check_indices(group_indices, len(weights), negative=False)
+    if bias is not None:
+        check_shape("bias", bias, weights.shape[::2])
+    y = xp.empty((*group_indices.shape, weights.shape[2]), x.dtype)
+    for group in xp.unique(group_indices).tolist():
+        rows, choices = xp.nonzero(group_indices == group)
+        product = widened(x[rows]) @ widened(weights[group])
+        y[rows, choices] = like(product if bias is None else product + widened(bias[group]), x)
+    return y
+
+
+@operator("Det", shapes=lambda node: [dims(node)[:-2]])
+def det(x: Array, /) -> Array:
+    if x.ndim < 2 or x.shape[-1] != x.shape[-2]:
+        raise ValueError(f"the input needs square matrices, got shape {list(x.shape)}")
+    return like(namespace(x).linalg.det(widened(x)), x)

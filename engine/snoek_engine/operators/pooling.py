@@ -8,10 +8,19 @@ import numpy as np
 import onnx_ir as ir
 from pydantic import PositiveInt
 
-from snoek_engine.operators.arguments import Flag, along, extremes, like, widened
+from snoek_engine.operators.arguments import (
+    Flag,
+    along,
+    check_shape,
+    extremes,
+    integers,
+    like,
+    widened,
+)
+from snoek_engine.operators.indexing import check_indices
 from snoek_engine.operators.reductions import reduce_max, reduce_mean
-from snoek_engine.operators.registry import Array, attributes, namespace, operand, operator
-from snoek_engine.operators.windows import AutoPad, Pads, Steps, Window, window
+from snoek_engine.operators.registry import Array, attributes, dims, namespace, operand, operator
+from snoek_engine.operators.windows import AutoPad, Pads, Steps, Window, per_axis, window
 
 
 @operator("MaxPool")
@@ -81,6 +90,38 @@ def lp_pool(
 ) -> Array:
     slide = _window(x, auto_pad, ceil_mode, dilations, kernel_shape, pads, strides)
     return like(_pool(abs(widened(x)) ** p, slide, namespace(x).add) ** (1 / p), x)
+
+
+@operator("MaxUnpool", shapes=lambda node: [[None] * len(dims(node))])
+def max_unpool(
+    x: Array,
+    indices: Array,
+    output_shape: Array | None = None,
+    /,
+    *,
+    kernel_shape: Steps,
+    pads: Pads | None = None,
+    strides: Steps | None = None,
+) -> Array:
+    rank = len(_spatial_axes(x))
+    check_shape("I", indices, x.shape)
+    kernel, pads = (
+        per_axis("kernel_shape", kernel_shape, rank, 1),
+        per_axis("pads", pads, 2 * rank, 0),
+    )
+    axes = zip(
+        x.shape[2:], per_axis("strides", strides, rank, 1), kernel, pads, pads[rank:], strict=False
+    )
+    spatial = [
+        (size - 1) * step + span - before - after for size, step, span, before, after in axes
+    ]
+    shape = [*x.shape[:2], *spatial] if output_shape is None else integers(output_shape)
+    if len(shape) != x.ndim:
+        raise ValueError(f"output_shape needs {x.ndim} values, got {shape}")
+    y = namespace(x).zeros(shape, x.dtype)
+    check_indices(indices, y.size, negative=False)
+    y.ravel()[indices] = x
+    return y
 
 
 @operator("GlobalAveragePool")

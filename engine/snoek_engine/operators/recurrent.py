@@ -21,10 +21,18 @@ Activation: TypeAlias = Literal[
     "Elu",
     "Softsign",
     "Softplus",
+    "Affine",
+    "ScaledTanh",
 ]
 Gate: TypeAlias = Callable[[Array], Array]
 # From a direction, its weights R and their bias, this step's X W + bias, and the states.
 Cell: TypeAlias = Callable[..., list[Array]]
+
+# Activations that are no longer operators.
+ONLY_HERE: dict[str, Callable[..., Array]] = {
+    "Affine": lambda x, alpha=1.0, beta=0.0: alpha * x + beta,
+    "ScaledTanh": lambda x, alpha=1.0, beta=1.0: alpha * namespace(x).tanh(beta * x),
+}
 
 
 @operator("RNN")
@@ -140,7 +148,7 @@ def _gates(
     unused = {"alpha": list(alphas), "beta": list(betas)}
     gates: list[Gate] = []
     for name in names or usual * 2:
-        function = OPERATORS["", name][0].function
+        function = ONLY_HERE.get(name) or OPERATORS["", name][0].function
         takes = inspect.signature(function).parameters
         given = {key: values.pop(0) for key, values in unused.items() if values and key in takes}
         gates.append(partial(_activate, partial(function, **given), clip))

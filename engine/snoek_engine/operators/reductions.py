@@ -16,7 +16,7 @@ from snoek_engine.operators.arguments import (
     scalar,
     widened,
 )
-from snoek_engine.operators.registry import Array, namespace, operator
+from snoek_engine.operators.registry import Array, namespace, operator, same_shape
 
 Axes: TypeAlias = tuple[int, ...]
 
@@ -127,14 +127,24 @@ def _position(find: Callable[..., Array], x: Array, axis: int, keepdims: int, la
     return (x.shape[axis] - 1 - found if last else found).astype(np.int64)
 
 
-@operator("CumSum")
-def cum_sum(x: Array, axis: Array, /, *, exclusive: Flag = 0, reverse: Flag = 0) -> Array:
-    xp, over = namespace(x), checked_axis(scalar(axis, "axis"), x.ndim)
-    order = slice(None, None, -1 if reverse else 1)
-    sums = xp.moveaxis(widened(x), over, 0)[order].cumsum(0)
-    if exclusive:
-        sums = xp.concatenate([xp.zeros_like(sums[:1]), sums[:-1]])
-    return like(xp.moveaxis(sums[order], 0, over), x)
+def _define_running(name: str, method: str, neutral: int) -> None:
+    @operator(name, shapes=same_shape)
+    def running(x: Array, axis: Array, /, *, exclusive: Flag = 0, reverse: Flag = 0) -> Array:
+        xp, over = namespace(x), checked_axis(scalar(axis, "axis"), x.ndim)
+        y = getattr(xp, method)(xp.flip(widened(x), over) if reverse else widened(x), over)
+        if exclusive and y.size:
+            y = xp.roll(y, 1, over)
+            xp.moveaxis(y, over, 0)[0] = neutral
+        return like(xp.flip(y, over) if reverse else y, x)
+
+
+_define_running("CumSum", "cumsum", 0)
+_define_running("CumProd", "cumprod", 1)
+
+
+@operator("LogCumSumExp", host=True, shapes=same_shape)
+def log_cum_sum_exp(x: Array, /, *, axis: int = 0) -> Array:
+    return like(np.logaddexp.accumulate(x.astype(np.float64), checked_axis(axis, x.ndim)), x)
 
 
 @operator("TopK")
@@ -145,7 +155,7 @@ def top_k(
     if not 0 <= count <= x.shape[axis]:
         raise ValueError(f"k must be from 0 to {x.shape[axis]}, got {count}")
     # Ties go to the lower index. Negating would overflow integers, so sort the mirror image.
-    order = xp.argsort(xp.flip(x, axis) if largest else x, axis, kind="stable")
+    order = xp.argsort(widened(xp.flip(x, axis) if largest else x), axis, kind="stable")
     if largest:
         order = x.shape[axis] - 1 - xp.flip(order, axis)
     indices = order.take(xp.arange(count), axis).astype(np.int64)

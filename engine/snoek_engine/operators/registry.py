@@ -113,6 +113,20 @@ def operand(node: ir.Node, position: int = 0) -> ir.Value:
     return value
 
 
+def dims(node: ir.Node, position: int = 0) -> list[Any]:
+    """The sizes of an input, for a rule of shapes."""
+    shape = operand(node, position).shape
+    assert shape is not None
+    return list(shape)
+
+
+def fixed(node: ir.Node, position: int, left_out: Any = None) -> Any:
+    """The number in a scalar input, or None if it is not a constant."""
+    if position >= len(node.inputs) or (value := node.inputs[position]) is None:
+        return left_out
+    return None if value.const_value is None else value.const_value.numpy().item()
+
+
 def same_shape(node: ir.Node) -> list[ir.Shape | None]:
     return [operand(node).shape]
 

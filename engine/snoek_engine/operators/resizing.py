@@ -165,11 +165,14 @@ def _filter(sources: Array, spread: float, cubic: float | None) -> tuple[Array, 
     radius = math.ceil(spread * (1 if cubic is None else 2))
     taps = np.floor(sources).astype(np.intp) + np.arange(1 - radius, radius + 1)[:, None]
     d = abs(taps - sources) / spread
-    if cubic is None:
-        return taps, np.maximum(1 - d, 0)
-    near = ((cubic + 2) * d - (cubic + 3)) * d * d + 1
-    far = cubic * (((d - 5) * d + 8) * d - 4)
-    return taps, np.select([d <= 1, d < 2], [near, far])
+    return taps, np.maximum(1 - d, 0) if cubic is None else cubic_weights(d, cubic)
+
+
+def cubic_weights(distance: Array, a: float) -> Array:
+    """Keys' kernel, which is zero from a distance of 2."""
+    d = namespace(distance).minimum(distance, 2)
+    near, far = ((a + 2) * d - (a + 3)) * d * d + 1, a * (((d - 5) * d + 8) * d - 4)
+    return namespace(d).where(d <= 1, near, far)
 
 
 def _blend(x: Array, axis: int, taps: Array, weights: Array) -> Array:

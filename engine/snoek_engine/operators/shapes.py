@@ -15,7 +15,9 @@ from snoek_engine.operators.arguments import (
     checked_axis,
     integers,
     joined,
+    like,
     scalar,
+    zero,
 )
 from snoek_engine.operators.registry import Array, namespace, operator
 
@@ -25,7 +27,7 @@ def identity(x: Array, /) -> Array:
     return x
 
 
-@operator("Dropout")
+@operator("Dropout", since=10)
 def dropout(
     x: Array,
     /,
@@ -37,6 +39,12 @@ def dropout(
 ) -> list[Array]:
     """Inference only: a node that could be in training mode is refused at load."""
     return [x] if outputs == 1 else [x, namespace(x).ones(x.shape, bool)]
+
+
+@operator("Dropout")
+def dropout_7(x: Array, /, *, ratio: float = 0.5, outputs: int = 1) -> list[Array]:
+    """The mask has the input's type."""
+    return [like(y, x) for y in dropout(x, outputs=outputs)]
 
 
 @operator("Shape")
@@ -180,8 +188,11 @@ def pad(
         return x
     if mode != "constant":
         return xp.pad(x, widths, mode)
-    fill = 0 if constant_value is None else scalar(constant_value, "constant_value")
-    return xp.pad(x, widths, constant_values=x.dtype.type(fill))
+    fill = zero(x.dtype) if constant_value is None else constant_value
+    sizes = [before + size + after for size, (before, after) in zip(x.shape, widths, strict=True)]
+    y = xp.full(sizes, scalar(fill, "constant_value"), x.dtype)
+    y[*(slice(start, start + size) for size, (start, _) in zip(x.shape, widths, strict=True))] = x
+    return y
 
 
 @operator("Pad")
