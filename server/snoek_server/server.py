@@ -1,8 +1,10 @@
 """A server's life: listen, load the models, serve until a signal, finish the accepted work."""
 
 import asyncio
+import gc
 import os
 import signal
+import sys
 import time
 from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, contextmanager
@@ -26,6 +28,8 @@ from snoek_server.tickets import Tickets
 
 _GRACE_SECONDS = 30
 _PROGRESS_SECONDS = 5
+# While a worker plans a new shape in Python, the loop waits this long after each system call.
+_SWITCH_SECONDS = 0.0005
 _KEEP_ALIVE_SECONDS = 75  # longer than the 60 s for which proxies commonly reuse a connection
 
 
@@ -33,6 +37,7 @@ def run(settings: Settings) -> None:
     """Serve until SIGINT or SIGTERM. Raises a SnoekError if the server cannot start."""
     # The scheduler owns the cores; numpy's BLAS would start as many threads again for each run.
     with threadpool_limits(1, "blas"):
+        sys.setswitchinterval(_SWITCH_SECONDS)
         uvloop.run(_serve(settings))
 
 
@@ -50,6 +55,8 @@ async def _serve(settings: Settings) -> None:
         await asyncio.wait([loading, stop], return_when=asyncio.FIRST_COMPLETED)
         if loading.done():
             loading.result()
+            gc.collect()
+            gc.freeze()  # or each full collection would stop the loop to walk the models' graphs
             say("", f"Ready, with --threads {threads}. Press Ctrl+C to stop.")
             await stop
         interrupted = loading.cancel()

@@ -1,4 +1,4 @@
-"""Shares a number of threads between models, so that each gets as much time as any other.
+"""Shares a number of threads between models, so that the busy ones get equal time.
 
 A free thread goes to the waiting model that has had the least. If none is free and a running model
 is a slice ahead, one of its runs pauses between two kernels and gives its thread up.
@@ -16,6 +16,7 @@ from snoek_server.scheduling.queue import Outputs, Queue
 from snoek_server.scheduling.run import Run
 
 SLICE = 0.004  # seconds; long against a switch, which costs two thread hops and a cold cache
+LIGHT_RATE = 0.5  # at which a model with nothing waiting is charged, to favour it over a flood
 
 
 @dataclass(eq=False)
@@ -96,7 +97,7 @@ class Dispatcher:
     def _count_time(self) -> float:
         now = time.monotonic()
         for run, share in self._running.items():
-            share.spent += now - run.since
+            share.spent += (now - run.since) * (1 if share in self._wanting else LIGHT_RATE)
             run.seconds += now - run.since
             run.since, self._most_spent = now, max(self._most_spent, share.spent)
         return now
