@@ -18,7 +18,6 @@ from snoek_engine import (
 )
 from snoek_engine.backends import Backend, backend_of
 from snoek_engine.operators import FUSED
-from snoek_engine.operators.registry import OPERATORS
 from tests.engine.graphs import assert_close, ints, model_of, normal, oracle, watching, worker_of
 from tests.engine.row_graphs import RowGraph, with_axes
 
@@ -104,11 +103,13 @@ JOINED = [
     "t = Transpose<perm = [1, 0, 2]>(x) y = LSTM<hidden_size = 4>(t, gates, gates)",
     "s = Shape(x) y = ConstantOfShape(s)",
     "y = CastLike(scale, x)",
+    "q = QuantizeLinear(x, scale) y = DequantizeLinear(q, scale)",
 ]
 APART = {
     "y = Softmax<axis = 0>(x)": "Softmax node 'y' works across rows",
     "y = ReduceMax(x)": "ReduceMax node 'y' works across rows",
     "y = Shape(x)": "Shape node 'y' depends on the number of rows",
+    "y, s, z = DynamicQuantizeLinear(x)": "DynamicQuantizeLinear node 'y'",
     "y = NonZero(x)": "NonZero node 'y' is not known to keep rows apart",
     "y = Reshape(x, threes)": "Reshape node 'y'",
     "y = Slice(x, zero, two)": "Slice node 'y' does not keep all of the rows",
@@ -123,9 +124,6 @@ APART = {
     "r = ReduceMax<keepdims = 0>(x, one) y = Gemm<transA = 1>(r, r)": "Gemm node 'y'",
     "r = ReduceMax<keepdims = 0>(x, one) y = Add(r, w)": "Add node 'y'",
 }
-if ("", "DynamicQuantizeLinear") in OPERATORS:
-    JOINED.append("q = QuantizeLinear(x, scale) y = DequantizeLinear(q, scale)")
-    APART["y, s, z = DynamicQuantizeLinear(x)"] = "DynamicQuantizeLinear node 'y'"
 
 
 def small_model(nodes):

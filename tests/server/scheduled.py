@@ -58,6 +58,14 @@ MODELS = {
         IN_THREES,
     ),
     "normalized3": ("g (float[N] x) => (float[N] y) { y = Softmax<axis = 0>(x) }", IN_THREES),
+    "quantized3": (
+        """g (float[N, 2] x) => (float[N, 2] y) {
+            q, scale, zero = DynamicQuantizeLinear(x)
+            y = DequantizeLinear(q, scale, zero)
+        }""",
+        IN_THREES,
+    ),
+    "words3": ("g (string[N] x) => (string[N] y) { y = Identity(x) }", IN_THREES),
     "filled": ("g (int64[1] n) => (float[N] y) { y = ConstantOfShape(n) }", ""),
     "counter": (COUNTER, COUNTER_STATE),
     "counter3": (COUNTER, IN_THREES + COUNTER_STATE),

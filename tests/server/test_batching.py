@@ -111,6 +111,22 @@ def test_a_model_that_mixes_rows_is_neither_joined_nor_split(one_thread, sdk):
     assert sdk.infer("normalized3", {"x": floats(0, 0, 0, 0)})["y"].tolist() == [0.25] * 4
 
 
+def test_a_scale_is_never_taken_over_another_callers_rows(sdk):
+    calls = [{"x": floats(row)} for row in ([0.1, 0.2], [1000, 0], [5, 5])]
+    small, *_ = together(partial(sdk.infer, "quantized3"), calls)
+    np.testing.assert_allclose(small["y"], [[0.1004, 0.2]], atol=1e-4)
+
+
+def test_strings_are_joined_by_their_count_and_not_by_a_wrong_shape(one_thread):
+    def say(words, count):
+        tensor = {"name": "x", "datatype": "BYTES", "shape": [count], "data": words}
+        return one_thread.http.post("/v2/models/words3/infer", json={"inputs": [tensor]})
+
+    wrong, first, second = together(say, [["hello"], ["hi"], ["a", ""]], [5, 1, 2])
+    assert "BYTES [5]" in refusal(wrong, 400)
+    assert (data(first), data(second)) == ({"y": ["hi"]}, {"y": ["a", ""]})
+
+
 def test_the_verdict_is_in_the_log_and_the_config(one_thread):
     verdicts = {
         "add": "on: every output is row-wise",

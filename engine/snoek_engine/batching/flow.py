@@ -59,8 +59,7 @@ class Flow:
             output.shape = ir.Shape([first.shape[0], samples]) if first.shape else None
         else:
             infer_shapes(self._symbols, node)
-            if first is not None:
-                follow_sizes(self._symbols, node)
+            follow_sizes(self._symbols, node)
 
     def _follow(self, node: ir.Node) -> list[Kind]:
         """The kind of each output, or one for them all."""

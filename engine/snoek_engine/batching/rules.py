@@ -123,7 +123,7 @@ def elementwise(site: Site) -> int:
 @rule("Conv", "ConvTranspose", "ConvInteger", "QLinearConv", "AveragePool", "LpPool", "MaxPool")
 @rule("GlobalAveragePool", "GlobalLpPool", "GlobalMaxPool", "DepthToSpace", "SpaceToDepth")
 @rule("BatchNormalization", "GroupNormalization", "InstanceNormalization", "LRN")
-@rule("Couple", "Forest")
+@rule("Col2Im", "Couple", "Forest", "STFT")
 def item_by_item(site: Site) -> int:
     # MaxPool's second output counts through the whole batch, and training takes its statistics.
     require(len(site.node.outputs) == 1 and not attributes(site.node).get("training_mode"))
@@ -144,7 +144,7 @@ def softmax(site: Site) -> int:
     return _untouched(site, range(first, rank) if version and version < 13 else [first])
 
 
-@rule("LpNormalization", "Split", "TopK")
+@rule("LogCumSumExp", "LpNormalization", "Pack", "Unpack", "Split", "TopK")
 def along_axis(site: Site) -> int:
     return _untouched(site, [site["axis"]])
 
@@ -154,13 +154,18 @@ def along_axes(site: Site) -> int:
     return _untouched(site, site["axes"])
 
 
-@rule("CumSum")
+@rule("CumProd", "CumSum")
 def cum_sum(site: Site) -> int:
     return _untouched(site, integers(site.constants()["axis"]))
 
 
-@rule("Trilu")
-def trilu(site: Site) -> int:
+@rule("TfIdfVectorizer")
+def along_last_axis(site: Site) -> int:
+    return _untouched(site, [-1])
+
+
+@rule("Det", "Trilu")
+def matrix_by_matrix(site: Site) -> int:
     return _untouched(site, [-2, -1])
 
 
@@ -364,14 +369,44 @@ def einsum(site: Site) -> int:
     return _contract(site, dict(enumerate(terms.split(","))), result)
 
 
+def _in_step(site: Site, axes: dict[int, int]) -> None:
+    """These operands have the same rows on these axes, and the others are shared."""
+    for position in filter(site.has, range(len(site.kinds))):
+        require(site.axis(position) == axes.get(position))
+        if position in axes:
+            site.matches(position, axes[position], site.shape(0)[axes[0]])
+
+
+BATCHED_OPERANDS = {
+    "CausalConvWithState": [0, 3],
+    "DeformConv": [0, 2, 4],
+    "GridSample": [0, 1],
+    "TensorScatter": [0, 1, 2],
+}
+
+
+@rule(*BATCHED_OPERANDS)
+def items_in_step(site: Site) -> int:
+    _in_step(site, dict.fromkeys(BATCHED_OPERANDS[site.node.op_type], 0))
+    return 0
+
+
+@rule("RotaryEmbedding")
+def rotary_embedding(site: Site) -> int:
+    """The angles, or the positions that choose them, are [batch, length, ...]."""
+    axis, along_length = site.counting_axis(), len(site.shape()) - 2
+    require(site.axis(0) == axis and axis in (0, along_length))
+    site.share([1, 2] if site.has(3) else [])
+    for position in [3] if site.has(3) else [1, 2]:
+        require(len(site.shape(position)) == (2 if site.has(3) else 3))
+        site.matches(position, int(axis > 0), site.shape()[axis])
+    return axis
+
+
 @rule("GRU", "LSTM", "RNN")
 def recurrent(site: Site) -> list[int]:
     axis = 0 if attributes(site.node).get("layout") else 1
-    site.share([1, 2, 3, 7])
-    for position, wanted in {0: axis, 4: 0, 5: axis, 6: axis}.items():
-        if site.has(position):
-            require(site.axis(position) == wanted)
-            site.matches(position, wanted, site.shape(0)[axis])
+    _in_step(site, {0: axis, 4: 0, 5: axis, 6: axis})
     return [2 * axis, axis, axis][: len(site.node.outputs)]
 
 

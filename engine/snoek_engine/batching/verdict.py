@@ -54,13 +54,18 @@ def analyse(model: Model) -> tuple[Verdict, Pieces | None]:
 def _choices(inputs: TensorsInfo) -> Iterator[Axes]:
     """First every input's first variable axis, since exporters name one axis in many ways."""
     names = [axis for info in inputs for axis in info.shape or () if isinstance(axis, str)]
+    named = {name: tuple(_position(info, name) for info in inputs) for name in names}
     firsts = [next(iter(info.variable_axes), None) for info in inputs]
-    named = [tuple(_position(info, name) for info in inputs) for name in names]
-    if named:
-        firsts = [f if n is None else n for n, f in zip(named[0], firsts, strict=True)]
-    if any(axis is not None for axis in firsts):
+    if names:
+        firsts = [f if n is None else n for n, f in zip(named[names[0]], firsts, strict=True)]
+    # The contract holds axes of one name to one size, so all of them are joined or none.
+    chosen = {
+        (info.shape or ())[a] for info, a in zip(inputs, firsts, strict=True) if a is not None
+    }
+    pairs = [x for name in named if name in chosen for x in zip(named[name], firsts, strict=True)]
+    if chosen and all(axis in (None, first) for axis, first in pairs):
         yield tuple(firsts)
-    yield from named
+    yield from named.values()
 
 
 def _position(info: TensorInfo, name: str) -> int | None:
