@@ -22,6 +22,8 @@ def public(error: BaseException) -> SnoekError:
     if not isinstance(error, SnoekError):
         _log.error("A request failed unexpectedly.", exc_info=error)
         error = SnoekError("Internal error. The server's log has the details.")
+    # Its frames hold the request, in cycles that would wait for the collector.
+    error.__traceback__ = error.__cause__ = error.__context__ = None
     message = str(error).encode(errors="replace")
     if len(message) > _MAX_MESSAGE_BYTES:
         half = _MAX_MESSAGE_BYTES // 2

@@ -125,7 +125,9 @@ def _unary(
             return (await answer(_parse(kind, wire))).SerializeToString()
         except Exception as error:
             status, message = explain(error)
-            await context.abort(status.grpc, message)
+            context.set_code(status.grpc)  # the error that `abort` raises would keep the request
+            context.set_details(message)
+            return b""
 
     return grpc.unary_unary_rpc_method_handler(handle)
 
