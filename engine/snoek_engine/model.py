@@ -4,10 +4,12 @@ import gc
 import os
 from collections.abc import Iterable
 from pathlib import Path
+from types import MappingProxyType
 
 import onnx_ir as ir
 
 from snoek_engine.loading.contracts import declared_axes, input_contract, output_contract
+from snoek_engine.loading.foreign import Labels, translate_foreign
 from snoek_engine.loading.memories import Memory, read_memories, with_memories
 from snoek_engine.loading.normalizing import normalize
 from snoek_engine.loading.reading import read_model
@@ -15,6 +17,7 @@ from snoek_engine.loading.sampling import number_random_nodes, random_nodes, rew
 from snoek_engine.loading.selecting import select_outputs
 from snoek_engine.loading.support import check_support
 from snoek_engine.rewrites.folding import fold
+from snoek_engine.summary import Summary, summarize
 from snoek_proto.contracts import TensorsInfo
 from snoek_proto.errors import InvalidModel
 
@@ -26,6 +29,7 @@ class Model:
         graph = source.graph.clone()  # the two share their weights
         number_random_nodes(graph)
         normalize(graph)
+        self._labels = MappingProxyType(translate_foreign(graph))
         check_support(graph)
         self._inputs = input_contract(graph)
         declared = [declared_axes(value) for value in graph.outputs]
@@ -44,6 +48,11 @@ class Model:
     @property
     def outputs(self) -> TensorsInfo:
         return self._outputs
+
+    @property
+    def labels(self) -> Labels:
+        """For each output that the file makes a ZipMap, the classes along its last axis."""
+        return self._labels
 
     @property
     def memories(self) -> tuple[Memory, ...]:
@@ -67,9 +76,13 @@ class Model:
         The graph is sorted, and each node knows its opset. Every value has a data type, and a
         shape where one can be derived. Constants are read-only, contiguous initializers of the
         main graph. Each output is a distinct value, made by a node and named as in `outputs`.
-        If the model samples, an int64 scalar follows `inputs`: the key of the random numbers.
+        If the model samples, an int64 [parts, 2] follows `inputs`: the keys of the random numbers.
         """
         return self._held()[1]
+
+    def summary(self) -> Summary:
+        """The file's exporter, opsets, operators and weights."""
+        return summarize(self._held()[0])
 
     def with_outputs(self, names: Iterable[str]) -> "Model":
         """A model with the same inputs and weights, whose outputs are these tensors of the file."""

@@ -267,14 +267,14 @@ def test_everything_unsupported_is_listed_at_once():
     with pytest.raises(InvalidModel) as refusal:
         load("""(float[n] x, complex64[n] wave, seq(float[n]) list) => (y, seq(map(int64, float)) z)
             { a = ImageDecoder(x) b = ImageDecoder(a) y = Relu<slope = 1>(b)
-            z = ai.onnx.ml.ZipMap(x) }""")
+            z = ai.onnx.ml.CastMap(x) }""")
     assert str(refusal.value).splitlines() == [
         "The model cannot be run:",
         "- data type COMPLEX64 is not supported (input 'wave')",
         "- inputs and outputs must be tensors of a declared data type (input 'list')",
         "- operator ImageDecoder is not supported (ImageDecoder node 'a', ImageDecoder node 'b')",
         "- attribute slope is not supported in opset 18 (Relu node 'y')",
-        "- operator ai.onnx.ml.ZipMap is not supported (ZipMap node 'z')",
+        "- operator ai.onnx.ml.CastMap is not supported (CastMap node 'z')",
     ]
 
 

@@ -123,7 +123,7 @@ def elementwise(site: Site) -> int:
 @rule("Conv", "ConvTranspose", "ConvInteger", "QLinearConv", "AveragePool", "LpPool", "MaxPool")
 @rule("GlobalAveragePool", "GlobalLpPool", "GlobalMaxPool", "DepthToSpace", "SpaceToDepth")
 @rule("BatchNormalization", "GroupNormalization", "InstanceNormalization", "LRN")
-@rule("Col2Im", "Couple", "Forest", "STFT")
+@rule("Col2Im", "Couple", "Distances", "Forest", "STFT")
 def item_by_item(site: Site) -> int:
     # MaxPool's second output counts through the whole batch, and training takes its statistics.
     require(len(site.node.outputs) == 1 and not attributes(site.node).get("training_mode"))

@@ -1,0 +1,25 @@
+"""Finding values among fixed keys, for the encoders."""
+
+import numpy as np
+
+from snoek_engine.operators.registry import FUSED, Array, operator, same_shape
+
+
+class Keys:
+    """Numbers or strings, sorted for searching. Of equal ones, the last counts."""
+
+    def __init__(self, keys: Array) -> None:
+        self.sorted, from_end = np.unique(keys[::-1], return_index=True)
+        self.count, self.positions = len(keys), len(keys) - 1 - from_end
+
+
+@operator("Lookup", domain=FUSED, host=True, shapes=same_shape)
+def lookup(x: Array, /, *, keys: Keys, required: bool) -> Array:
+    """Each value's position among the keys, or their count if it is absent. NaN equals NaN."""
+    flat = x.ravel()
+    at = np.searchsorted(keys.sorted, flat).clip(max=len(keys.sorted) - 1)
+    near = keys.sorted[at]
+    found = (near == flat) | ((near != near) & (flat != flat))
+    if required and not found.all():
+        raise ValueError(f"{flat[~found].tolist()[0]!r} is not one of the categories")
+    return np.where(found, keys.positions[at], keys.count).astype(np.int64).reshape(x.shape)
