@@ -5,15 +5,17 @@ from collections.abc import Callable
 import numpy as np
 import onnx_ir as ir
 
-from snoek_engine.rewrites import layers, patterns
+from snoek_engine.rewrites import layers, neighbours, patterns
 from snoek_engine.rewrites.editing import substitute
+from snoek_engine.rewrites.halves import widen_halves
+from snoek_engine.rewrites.quantized import carry_as_levels
 
 Rule = Callable[[ir.Node], ir.Value | None]
 
 # Patterns come first: a layer would swallow the arithmetic at their edges.
 PASSES: list[list[Rule]] = [
     [patterns.gelu, patterns.swish, patterns.layer_norm, patterns.attention, patterns.indicator],
-    [patterns.expand_gemm, patterns.expand_batch_norm],
+    [patterns.expand_gemm, patterns.expand_batch_norm, neighbours.scanned_distances],
     [
         layers.start_layer,
         layers.fold_affine,
@@ -28,6 +30,8 @@ PASSES: list[list[Rule]] = [
 def fuse(graph: ir.Graph) -> ir.Graph:
     """A copy of the graph in which float32 nodes are fused. Weights are shared where unchanged."""
     graph = graph.clone()
+    widen_halves(graph)
+    carry_as_levels(graph)
     for rules in PASSES:
         for node in list(graph.all_nodes()):
             if node.graph is None or node.outputs[0].dtype != ir.DataType.FLOAT:

@@ -366,6 +366,108 @@ class ArgMax(NamedTuple):
     columns: int
 
 
+class Forest(NamedTuple):
+    """The sums of a tree ensemble's votes, as `Trees` describes it. A chunk is a block of rows."""
+
+    source: Address
+    target: Address
+    nodes: Address  # six words each: the feature, its two bounds, and the three children
+    roots: Address
+    starts: Address
+    targets: Address
+    weights: Address
+    rows: int
+    features: int
+    columns: int
+    trees: int
+    row_block: int
+    tree_block: int
+
+
+class Distances(NamedTuple):
+    """Squared, from one row of `a` (a chunk) to each row of `b`."""
+
+    a: Address
+    b: Address
+    target: Address
+    others: int
+    depth: int
+
+
+class Lookup(NamedTuple):
+    """Of int64 values, among sorted keys."""
+
+    source: Address
+    target: Address
+    keys: Address
+    positions: Address
+    length: int
+    distinct: int
+    absent: int  # the result for a value that is no key
+    required: int
+
+
+class ToInteger(NamedTuple):
+    """To int64."""
+
+    source: Address
+    target: Address
+    length: int
+    undefined: int  # the result for NaN, and beyond the range
+
+
+class Couple(NamedTuple):
+    """A chunk is a row."""
+
+    source: Address
+    target: Address
+    classes: int
+    rounds: int
+    tolerance: float
+
+
+class TopK(NamedTuple):
+    """A chunk is a row."""
+
+    source: Address
+    values: Address
+    indices: Address
+    columns: int
+    k: int
+    largest: int
+
+
+class Blend(NamedTuple):
+    """A chunk is a [size][inner] of the source, which becomes [length][inner]."""
+
+    source: Address
+    target: Address
+    taps: Address  # [length][width], of int64
+    weights: Address
+    width: int
+    size: int
+    length: int
+    inner: int
+
+
+class Levels(NamedTuple):
+    source: Address
+    target: Address
+    scale: Address
+    zero: Address
+    length: int
+    block: int
+    low: float
+    high: float
+
+
+class LevelRange(NamedTuple):
+    source: Address
+    scale: Address
+    zero: Address
+    length: int
+
+
 class Header(NamedTuple):
     """Precedes a kernel's arguments on the tape."""
 

@@ -16,9 +16,14 @@ import llvmlite.binding as llvm
 from numba import cfunc, int64
 
 from snoek_engine.backends.cpu.kernels import (
+    blend,
+    classical,
     elementwise,
+    forest,
+    levels,
     movement,
     product,
+    ranking,
     recurrent,
     rows,
     sampling,
@@ -30,14 +35,23 @@ from snoek_engine.backends.cpu.kernels.player import play
 from snoek_engine.backends.cpu.target import TARGET, Target
 
 KERNELS: list[Callable[[Any, int, int], int]] = [
+    blend.blend,
+    classical.couple,
+    classical.distances,
+    classical.lookup,
+    classical.to_integer,
     elementwise.binary,
     elementwise.to_float,
     elementwise.unary,
+    forest.forest,
+    levels.level_range,
+    levels.levels,
     movement.copy,
     movement.gather,
     movement.pad,
     product.batched_product,
     product.product,
+    ranking.top_k,
     recurrent.lstm,
     rows.attention,
     rows.layer_norm,

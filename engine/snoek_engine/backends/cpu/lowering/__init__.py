@@ -1,13 +1,19 @@
 """Chooses kernels for nodes. What depends on shapes waits until a segment is planned."""
 
 from snoek_engine.backends.cpu.lowering import (  # noqa: F401 (they register themselves)
+    classical,
     convolution,
     elementwise,
+    forest,
     indexing,
+    levels,
     products,
+    ranking,
     recurrent,
+    resizing,
     rows,
     sampling,
+    transposed,
 )
 from snoek_engine.backends.cpu.lowering.registry import LOWERINGS
 
