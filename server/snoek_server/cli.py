@@ -5,6 +5,7 @@ from typing import Annotated
 
 import typer
 
+from snoek_server import inspecting, running
 from snoek_server.console import plain_errors
 from snoek_server.settings import Settings
 
@@ -111,12 +112,16 @@ def serve(
         )
 
 
+app.command()(inspecting.inspect)
+app.command()(running.run)
+
+
 @app.command()
 def compare(
     model: Annotated[Path, typer.Argument(help="An .onnx or .nn file.")],
     inputs: Annotated[
         Path | None,
-        typer.Option(help="An .npz file with an array for each input. The default is random ones."),
+        typer.Option(help="A file of inputs, as for `snoek run`. The default is random ones."),
     ] = None,
     backend: Annotated[str, typer.Option(help="The backend to check.")] = "cpu",
     against: Annotated[str, typer.Option(help="The backend to check it against.")] = "reference",

@@ -1,15 +1,14 @@
 """`snoek compare`."""
 
-import zipfile
 from pathlib import Path
 
 import numpy as np
 
 from snoek_engine import TensorInfo, WorkerConfig, create_worker, load_model
-from snoek_proto import InvalidInput
 from snoek_proto.inference import Array
 from snoek_server.backends import backend_named
 from snoek_server.console import printable
+from snoek_server.tensor_files import read_inputs
 
 
 def compare_backends(
@@ -19,7 +18,10 @@ def compare_backends(
     other = backend_named(against, "--against")
     config = WorkerConfig(compare_against=other, compare_tolerance=tolerance, seed=seed)
     model, rng = load_model(path), np.random.default_rng(seed)
-    arrays = {x.name: _random(x, rng) for x in model.inputs} if inputs is None else _read(inputs)
+    if inputs is None:
+        arrays = {str(x.name): _random(x, rng) for x in model.inputs}
+    else:
+        arrays = read_inputs([str(inputs)], model.inputs)
     with create_worker(model, backend_named(backend), config) as worker:
         worker.execute_and_wait(arrays)
     shapes = ", ".join(f"{name} {list(array.shape)}" for name, array in arrays.items())
@@ -32,14 +34,8 @@ def compare_backends(
 def _random(info: TensorInfo, rng: np.random.Generator) -> Array:
     """Values from 0 to 1, which suit pixels, masks and indices alike."""
     shape, dtype = info.smallest_shape, info.datatype.numpy
+    if dtype.kind == "O":
+        return np.full(shape, b"0", dtype)
     return np.asarray(
         rng.random(shape) if dtype.kind == "f" else rng.integers(2, size=shape), dtype
     )
-
-
-def _read(path: Path) -> dict[str, Array]:
-    try:
-        with path.open("rb") as file:
-            return dict(np.lib.npyio.NpzFile(file))
-    except (OSError, ValueError, zipfile.BadZipFile) as error:
-        raise InvalidInput(f"--inputs needs an .npz file; {path}: {error}.") from None

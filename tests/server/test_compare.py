@@ -24,7 +24,7 @@ def test_backends_agree_on_random_or_given_inputs(tmp_path):
 FAILURES = {
     "rounding, with no tolerance": ([MODEL, "--tolerance", 0], "differs between the cpu and"),
     "no model": (["absent.onnx"], "absent.onnx"),
-    "inputs of another kind": ([MODEL, "--inputs", MODEL], "--inputs needs an .npz file"),
+    "inputs of another kind": ([MODEL, "--inputs", MODEL], "not a readable .npy, .npz or JSON"),
     "unknown backend": ([MODEL, "--against", "tpu"], "--against needs"),
     "one backend twice": ([MODEL, "--against", "cpu"], "needs two backends"),
     "no GPU backend": ([MODEL, "--backend", "cuda"], "no CUDA backend"),

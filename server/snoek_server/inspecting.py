@@ -1,0 +1,65 @@
+"""`snoek inspect`."""
+
+import reprlib
+import textwrap
+from collections import defaultdict
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from snoek_server.console import plain_errors, say
+
+if TYPE_CHECKING:
+    from snoek_engine import Model
+
+NODES_NAMED = 3  # for each operator, without --all
+
+
+def inspect(
+    model: Annotated[Path, typer.Argument(help="An .onnx or .nn file.")],
+    every: Annotated[bool, typer.Option("--all", help="Name every node with no kernel.")] = False,
+) -> None:
+    """Describe a model and how it would be served, or list all that keeps it from loading."""
+    from snoek_engine import load_model  # slow to import, and --help should not wait for it
+
+    with plain_errors():
+        loaded = load_model(model)
+        say(str(model))
+        for heading, lines in _sections(loaded, None if every else NODES_NAMED):
+            for i, line in enumerate(lines):
+                say(f"  {'' if i else heading:11}{line}")
+
+
+def _sections(model: "Model", most: int | None) -> Iterator[tuple[str, list[str]]]:
+    from snoek_engine import batching_verdict
+
+    summary, labels = model.summary(), model.labels.items()
+    yield "inputs", [str(tensor) for tensor in model.inputs] or ["none"]
+    yield "outputs", [str(tensor) for tensor in model.outputs]
+    yield "classes", [f"{name}: {reprlib.repr(list(classes))}" for name, classes in labels]
+    yield "memories", [f"{memory.output} -> {memory.input}" for memory in model.memories]
+    yield "exporter", [summary.producer] if summary.producer else []
+    yield "opsets", [", ".join(f"{d or 'ai.onnx'} {v}" for d, v in summary.opsets.items())]
+    nodes = sum(summary.operators.values())
+    yield "size", [f"{nodes:,} nodes, {summary.weights:,} weights in {summary.nbytes:,} bytes"]
+    counts = ", ".join(f"{name}\0{count}" for name, count in summary.operators.items())
+    yield "operators", [line.replace("\0", " ") for line in textwrap.wrap(counts, 86)]
+    yield "batching", [str(batching_verdict(model))]
+    yield "no kernel", list(_without_kernels(model, most)) or ["none: it runs as one native call"]
+
+
+def _without_kernels(model: "Model", most: int | None) -> Iterator[str]:
+    from snoek_engine import create_worker
+    from snoek_engine.program import HostStep
+
+    nodes = defaultdict(list)
+    with create_worker(model, "cpu") as worker:
+        for step in worker.program.steps:
+            if isinstance(step, HostStep):
+                op_type, _, name = step.label.partition(" node ")
+                nodes[op_type].append(name)
+    for op_type, names in sorted(nodes.items(), key=lambda entry: -len(entry[1])):
+        more = f" and {len(names) - most} more" if most and len(names) > most else ""
+        yield f"{op_type} {', '.join(names[:most])}{more}"

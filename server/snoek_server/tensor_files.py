@@ -1,0 +1,120 @@
+"""A model's inputs and outputs as files: .npy, .npz and JSON."""
+
+import io
+import json
+import math
+import zipfile
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from snoek_proto import DataType, InvalidInput, TensorInfo, TensorsInfo
+from snoek_proto.header import TensorHeader
+from snoek_proto.inference import Array, by_name
+from snoek_proto.rest_codec import decode_request
+from snoek_proto.values import from_values, to_values
+
+OUTPUT_FORMATS = ".npy", ".npz", ".json"
+
+
+def read_inputs(arguments: Sequence[str], contract: TensorsInfo) -> dict[str, Array]:
+    """Each argument is FILE or NAME=FILE."""
+    pairs = (pair for argument in arguments for pair in _read_argument(argument, contract))
+    return by_name("input", pairs)
+
+
+def _read_argument(argument: str, contract: TensorsInfo) -> Iterator[tuple[str, Array]]:
+    name, equals, rest = argument.partition("=")
+    named = bool(equals) and not Path(argument).exists()
+    path = Path(rest if named else argument).expanduser()
+    content = _load(path)
+    if not isinstance(content, dict):
+        if not named and len(contract) != 1:
+            raise InvalidInput(
+                f"Say which input {path} is, as NAME={path}: one of {contract.names}."
+            )
+        content = {name if named else contract[0].name: content}
+    elif named:
+        raise InvalidInput(f"{path} names its own inputs, so give it without '{name}='.")
+    for key, data in content.items():
+        if key not in contract:
+            raise InvalidInput(f"{path}: unknown input {key!r}; the inputs are {contract.names}.")
+        yield key, _as_declared(data, contract[key])
+
+
+def _load(path: Path) -> Any:
+    """Told apart by content. JSON may be UTF-8 or UTF-16, with a byte-order mark or without."""
+    try:
+        data = path.read_bytes()
+        if data.startswith((b"\x93NUMPY", b"PK")):
+            loaded = np.load(io.BytesIO(data))
+            return loaded if isinstance(loaded, np.ndarray) else dict(loaded)
+        content = json.loads(data)
+    except OSError as error:
+        raise InvalidInput(f"{path} cannot be read: {error.strerror or error}.") from None
+    except (ValueError, EOFError, MemoryError, RecursionError, zipfile.BadZipFile) as error:
+        reason = str(error).rstrip(".")
+        raise InvalidInput(f"{path} is not a readable .npy, .npz or JSON file: {reason}.") from None
+    match content:
+        case {"inputs": [dict(), *_]}:  # the body of a REST request
+            return dict(decode_request(json.dumps(content).encode()).inputs)
+    return content
+
+
+def _as_declared(data: Any, info: TensorInfo) -> Array:
+    """Converted as values on the wire are: to the nearest float, but never wrapped or truncated."""
+    if isinstance(data, np.ndarray):
+        if data.dtype == info.datatype.numpy:
+            return data
+        shape, data = data.shape, data.ravel().tolist()
+    else:
+        shape = _shape_of(data, info)
+        data = [data] if shape and not isinstance(data, list) else data
+    return from_values(TensorHeader.parse(str(info.name), info.datatype, shape), data)
+
+
+def _shape_of(data: Any, info: TensorInfo) -> tuple[int, ...]:
+    """That of nested lists. A flat list takes the contract's, if one axis at most is variable."""
+    shape: list[int] = []
+    while isinstance(data, list):
+        shape.append(len(data))
+        data = data[0] if data else None
+    if len(shape) > 1 or info.shape is None:
+        return tuple(shape)
+    fixed = [size for size in info.shape if isinstance(size, int)]
+    times, rest = divmod(math.prod(shape), math.prod(fixed) or 1)
+    if rest or len(info.shape) - len(fixed) > 1:
+        return tuple(shape)
+    return tuple(size if isinstance(size, int) else times for size in info.shape)
+
+
+def as_json(outputs: dict[str, Array]) -> str:
+    def nested(name: str, array: Array) -> Any:
+        values = to_values(TensorHeader.of(name, array), array)
+        return np.array(values, object).reshape(array.shape).tolist()
+
+    return json.dumps({name: nested(name, array) for name, array in outputs.items()})
+
+
+def plain(array: Array) -> Array:
+    """In a type that numpy saves without pickling, and prints well."""
+    if array.dtype == DataType.BYTES.numpy:
+        return np.char.decode(array.astype(bytes), errors="backslashreplace")
+    return array.astype(np.float32) if array.dtype == DataType.BF16.numpy else array
+
+
+def write_outputs(outputs: dict[str, Array], path: Path) -> None:
+    try:
+        if path.suffix == ".json":
+            path.write_text(as_json(outputs) + "\n")
+        elif path.suffix == ".npy":
+            np.save(path, plain(*outputs.values()))
+        else:  # np.savez would take an output named "file" for its own argument
+            with zipfile.ZipFile(path, "w") as archive:
+                for name, array in outputs.items():
+                    with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                        np.save(member, plain(array))
+    except OSError as error:
+        raise InvalidInput(f"{path} cannot be written: {error.strerror}.") from None
