@@ -31,11 +31,17 @@ def stored_case(folder: Path) -> Case:
     files = sorted((folder / "samples").glob("*.npz"), key=lambda file: file.stat().st_size)
     stored = {file.stem: dict(np.load(file)) for file in files}
     seen = {timing.shapes_of(feed) for feed in stored.values()}
+    first = model.inputs[0].name
+
+    def variants(feed: Feed) -> list[Feed]:
+        """Only the first input varies: the others are masks, lengths and settings."""
+        return [feed | other for other in timing.variants({first: feed[first]})]
+
     samples = [
         Sample(
             name,
-            timing.variants(feed),
-            map(timing.variants, timing.unseen_shapes(feed, model.inputs, seen)),
+            variants(feed),
+            map(variants, timing.unseen_shapes(feed, model.inputs, seen)),
         )
         for name, feed in stored.items()
     ]

@@ -8,9 +8,11 @@ from numpy.typing import NDArray
 
 from benchmarks.engines import Engine, Feed
 from benchmarks.policies import branch_sizes
+from benchmarks.tolerance import Tolerance
 from snoek_engine import Model
 
-ORACLE_DRAWS = 100
+ORACLE_DRAWS, ORACLE_VALUES = 100, 100_000  # for each feed, whichever is reached first
+SHAPE_DRAWS = 4
 
 
 class Checker:
@@ -21,32 +23,47 @@ class Checker:
         self._sampled = [
             n for n in self._names if model.samples and model.with_outputs([n]).samples
         ]
-        self._branches = branch_sizes(model)
+        self._branches, self.tolerance = branch_sizes(model), Tolerance(model)
 
     def error(self, engine: Engine, feeds: list[Feed]) -> float:
-        """The largest difference in an output that is not sampled, over its largest value."""
+        """The largest error in an output that is not sampled."""
         shares = [0.0]
         for feed in feeds:
             got, expected = self._run(engine, feed), self._run(self._oracle, feed)
+            varying = self._varying(feed)
             for name, right in expected.items():
-                if got[name].shape != right.shape:
+                if got[name].shape != right.shape and varying.get(name) != "shape":
                     return np.inf
-                if name not in self._sampled:
-                    shares.append(abs(got[name] - right).max() / (abs(right).max() or 1))
+                if name not in varying:
+                    shares.append(self.tolerance.error(got[name], right))
         return float(np.max(shares))  # np.max keeps NaN
 
     def out_of_range(self, engine: Engine, feeds: list[Feed]) -> Iterator[str]:
         """The sampled outputs in which the engine gives a value that it should never draw."""
-        for name in self._sampled:
-            usual = np.array([self._run(self._oracle, f)[name] for f in feeds * ORACLE_DRAWS])
-            got = np.array([self._run(engine, feed)[name] for feed in feeds])
-            if got.dtype.kind == "f":
+        for name in self._varying(feeds[0]):
+            got = [self._run(engine, feed)[name] for feed in feeds]
+            if got[0].dtype.kind == "f":
+                draws = feeds * max(min(ORACLE_DRAWS, ORACLE_VALUES // got[0].size), 1)
+                usual = np.concatenate([self._run(self._oracle, f)[name] for f in draws], None)
                 margin = np.ptp(usual) / 2  # the oracle's draws miss the far tails
-                fine = ((got >= usual.min() - margin) & (got <= usual.max() + margin)).all()
+                low, high = usual.min() - margin, usual.max() + margin
+                fine = all(((x >= low) & (x <= high)).all() for x in got)
             else:
                 fine = all(map(self._allowed, got, feeds))
             if not fine:
                 yield name
+
+    def _varying(self, feed: Feed) -> dict[str, str]:
+        """Whether each sampled output varies in "shape" or "values". Inputs can mute noise."""
+        runs = [self._run(self._oracle, feed) for _ in range(SHAPE_DRAWS if self._sampled else 0)]
+        varying = {}
+        for name in self._sampled:
+            first, *others = (run[name] for run in runs)
+            if any(x.shape != first.shape for x in others):
+                varying[name] = "shape"
+            elif first.dtype.kind != "f" or not np.array_equal(first, others[0]):
+                varying[name] = "values"
+        return varying
 
     def _allowed(self, actions: NDArray[Any], feed: Feed) -> bool:
         sizes = self._branches
@@ -57,4 +74,9 @@ class Checker:
 
     def _run(self, engine: Engine, feed: Feed) -> Feed:
         """Copies, because an engine may reuse its outputs' memory."""
-        return dict(zip(self._names, map(np.array, engine(feed)), strict=True))
+        return dict(zip(self._names, map(_as_array, engine(feed)), strict=True))
+
+
+def _as_array(output: Any) -> NDArray[Any]:
+    """ONNX Runtime gives a ZipMap's rows as dictionaries."""
+    return np.array([list(row.values()) for row in output] if isinstance(output, list) else output)

@@ -12,7 +12,6 @@ from benchmarks import engines, timing
 from benchmarks.cases import Case
 from benchmarks.checking import Checker
 
-TOLERANCE = 1e-4
 OURS, PEERS = "Snoek", ("ONNX Runtime", "OpenVINO")
 COLUMNS = {
     "Model": 23,
@@ -29,6 +28,7 @@ LEGEND = """
 Times are medians. `vs` is the peer's time over Snoek's, so above 1 Snoek is faster.
 `New shape` is what Snoek's first call at an unseen batch size or length adds to the later ones.
 `Error` is Snoek's largest difference from unoptimised ONNX Runtime, over the largest output.
+For a quantised model it is the norm of the difference over that of the output.
 Sampled outputs are not part of it: their range is checked."""
 
 
@@ -73,9 +73,10 @@ def measure(case: Case, threads: int, seconds: float) -> Iterator[tuple[str, str
             f"{timing.new_shape_cost(contenders[OURS], unseen) * 1e3:.2f}",
             f"{errors[OURS]:.0e}",
         )
+        limit = checker.tolerance.limit(errors[PEERS[0]])
         for engine, run in contenders.items():
-            if not (off := errors[engine]) <= TOLERANCE:
-                yield engine, f"is off by {off:.1e} on {case.name} {name}, over {TOLERANCE:.0e}"
+            if not (off := errors[engine]) <= limit:
+                yield engine, f"is off by {off:.1e} on {case.name} {name}, over {limit:.0e}"
             for output in checker.out_of_range(run, feeds):
                 yield engine, f"samples {output!r} out of range on {case.name} {name}"
 

@@ -1,5 +1,6 @@
 """The inputs that the benchmark models are timed on."""
 
+import json
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -58,6 +59,15 @@ TEXTS = [
     "The staff were friendly, the soup was excellent, and we will certainly come back.",
 ]
 
+# Piper reads phonemes, not letters; the look-alike characters are IPA symbols.
+# ruff: noqa: RUF001
+PHONEMES = [
+    "ðə tɹˈeɪn tə ðə kˈoʊst wʌz lˈeɪt ɐɡˈɛn.",
+    "θˈæŋk juː fɔːɹ kˈɔːlɪŋ.",
+    "hˈɛvi ɹˈeɪn ɪz ɛkspˈɛktᵻd ɪnðə nˈɔːɹθ ˌɔn fɹˈaɪdeɪ.",
+    "ðə mjuːzˈiəm ɪz klˈoʊzd ˌɔn mˈʌndeɪz.",
+]
+
 
 def split(name: str, rows: NDArray[Any]) -> Samples:
     return {"single": {name: rows[:1]}, "batch": {name: rows}}
@@ -75,15 +85,31 @@ def photos() -> Samples:
     return split("pixel_values", pixels.transpose(0, 3, 1, 2).astype(np.float32, order="C"))
 
 
-def sentences(path: Path) -> Samples:
+def sentences(path: Path, *, token_types: bool = True) -> Samples:
     """TEXTS, tokenized. `long` is one 256-token document."""
     tokenizer = Tokenizer.from_file(str(path))
     tokenizer.enable_padding()
     tokenizer.enable_truncation(256)
-    fields = {"input_ids": "ids", "attention_mask": "attention_mask", "token_type_ids": "type_ids"}
+    fields = {"input_ids": "ids", "attention_mask": "attention_mask"}
+    if token_types:
+        fields["token_type_ids"] = "type_ids"
 
     def encode(texts: list[str]) -> Feed:
         rows = tokenizer.encode_batch(texts)
         return {k: np.array([getattr(r, f) for r in rows], np.int64) for k, f in fields.items()}
 
     return {"single": encode(TEXTS[:1]), "batch": encode(TEXTS), "long": encode([" ".join(TEXTS)])}
+
+
+def phonemes(voice: Path) -> Samples:
+    """PHONEMES, as a Piper voice's settings number them. Only `noisy` turns its noise on."""
+    ids = json.loads(voice.read_bytes())["phoneme_id_map"]
+
+    def encode(texts: list[str], scales: tuple[float, ...] = (0, 1, 0)) -> Feed:
+        rows = [[ids[symbol][0] for symbol in "_".join(f"^{text}$")] for text in texts]
+        lengths = np.array([len(row) for row in rows], np.int64)
+        padded = np.array([row + [0] * (lengths.max() - len(row)) for row in rows], np.int64)
+        return {"input": padded, "input_lengths": lengths, "scales": np.array(scales, np.float32)}
+
+    noisy = encode(PHONEMES[:1], (0.667, 1, 0.8))
+    return {"single": encode(PHONEMES[:1]), "batch": encode(PHONEMES), "noisy": noisy}

@@ -18,13 +18,23 @@ import onnx
 import torch
 from huggingface_hub import hf_hub_download
 from safetensors.torch import load_file
-from sklearn.datasets import load_digits
+from skl2onnx import to_onnx
+from sklearn.datasets import load_digits, make_classification
+from sklearn.ensemble import RandomForestClassifier
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
 from torch import nn
-from transformers import AutoModelForImageClassification
+from transformers import (
+    AutoModelForImageClassification,
+    AutoModelForSequenceClassification,
+    AutoTokenizer,
+)
 
-from benchmarks.samples import Samples, photos, sentences, split
+from benchmarks.samples import Feed, Samples, phonemes, photos, sentences, split
 
 Weights: TypeAlias = dict[str, torch.Tensor]
+Axes: TypeAlias = dict[str, dict[int, str]]
+Recipe: TypeAlias = Callable[[Path], Samples]
 
 
 class Residual(nn.ModuleList):
@@ -34,18 +44,26 @@ class Residual(nn.ModuleList):
 
 
 def export(net: nn.Module, samples: Samples, path: Path, *, dynamo: bool) -> Samples:
-    """Export a classifier with a variable batch axis."""
-    feed = {name: torch.from_numpy(rows[:2]) for name, rows in samples["batch"].items()}
-    axes = {0: "batch"}
-    options: dict[str, Any]
-    if dynamo:
-        options = {"dynamic_shapes": [axes] * len(feed), "external_data": False, "verbose": False}
-    else:
-        dynamic_axes = dict.fromkeys(feed, axes) | {"logits": axes}
-        options = {"dynamic_axes": dynamic_axes, "opset_version": 17}
-    options |= {"input_names": list(feed), "output_names": ["logits"], "dynamo": dynamo}
-    torch.onnx.export(net.eval(), tuple(feed.values()), str(path), **options)
+    """Export a classifier with a variable batch axis and, for tokens, sequence axis."""
+    feed = {name: rows[:2] for name, rows in samples["batch"].items()}
+    axes = {0: "batch", 1: "sequence"} if "input_ids" in feed else {0: "batch"}
+    write(net, feed, dict.fromkeys(feed, axes), {"logits": {0: "batch"}}, path, dynamo=dynamo)
     return samples
+
+
+def write(
+    net: nn.Module, feed: Feed, inputs: Axes, outputs: Axes, path: Path, *, dynamo: bool
+) -> None:
+    """Export with either exporter, given the variable axes of each input and output."""
+    options: dict[str, Any]
+    arguments = tuple(map(torch.from_numpy, feed.values()))
+    if dynamo:
+        shapes = [inputs[name] for name in feed]
+        options = {"dynamic_shapes": shapes, "external_data": False, "verbose": False}
+    else:
+        options = {"dynamic_axes": inputs | outputs, "opset_version": 17}
+    options |= {"input_names": list(feed), "output_names": list(outputs), "dynamo": dynamo}
+    torch.onnx.export(net.eval(), arguments, str(path), **options)
 
 
 def conv_norm(weights: Weights, conv: str, norm: str, stride: int = 1) -> nn.Module:
@@ -85,6 +103,15 @@ def policy(path: Path) -> Samples:
             model.graph.initializer.append(onnx.numpy_helper.from_array(values, name))
     onnx.save(model, path)
     return split("observation", rng.standard_normal((64, 64), np.float32))
+
+
+def forest(path: Path) -> Samples:
+    """A scaler and 100 full-depth trees; skl2onnx's defaults end the graph in a ZipMap."""
+    x, y = make_classification(5256, 30, n_informative=12, n_classes=3, scale=None, random_state=0)
+    x = x.astype(np.float32)
+    pipeline = make_pipeline(StandardScaler(), RandomForestClassifier(random_state=0))
+    onnx.save(to_onnx(pipeline.fit(x[256:], y[256:]), x[:1], name="forest"), path)
+    return split("X", x[:256])
 
 
 def digits(path: Path) -> Samples:
@@ -136,36 +163,61 @@ def mobilenetv2(path: Path) -> Samples:
     return export(net, photos(), path, dynamo=False)
 
 
-def resnet50(path: Path) -> Samples:
-    net = AutoModelForImageClassification.from_pretrained("microsoft/resnet-50")
-    return export(net, photos(), path, dynamo=False)
+def image_classifier(repo: str, path: Path, *, dynamo: bool) -> Samples:
+    net = AutoModelForImageClassification.from_pretrained(repo)
+    return export(net, photos(), path, dynamo=dynamo)
 
 
-def minilm(path: Path) -> Samples:
-    """The published ONNX file, unchanged."""
+def minilm(name: str, path: Path) -> Samples:
+    """A published ONNX file, unchanged."""
     repo, tokenizer = "Xenova/all-MiniLM-L6-v2", path.with_name("tokenizer.json")
-    shutil.copyfile(hf_hub_download(repo, "onnx/model.onnx"), path)
+    shutil.copyfile(hf_hub_download(repo, f"onnx/{name}.onnx"), path)
     shutil.copyfile(hf_hub_download(repo, "tokenizer.json"), tokenizer)
     return sentences(tokenizer)
 
 
-RECIPES: dict[str, Callable[[Path], Samples]] = {
-    recipe.__name__: recipe for recipe in (policy, digits, resnet18, resnet50, mobilenetv2, minilm)
+def distilbert_sst2(path: Path) -> Samples:
+    repo = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
+    tokenizer = path.with_name("tokenizer.json")
+    AutoTokenizer.from_pretrained(repo).backend_tokenizer.save(str(tokenizer))
+    net = AutoModelForSequenceClassification.from_pretrained(repo)
+    return export(net, sentences(tokenizer, token_types=False), path, dynamo=True)
+
+
+def piper(path: Path) -> Samples:
+    """A published voice, unchanged."""
+    repo, voice = "rhasspy/piper-voices", "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"
+    shutil.copyfile(hf_hub_download(repo, voice), path)
+    return phonemes(Path(hf_hub_download(repo, f"{voice}.json")))
+
+
+RECIPES: dict[str, Recipe] = {
+    "policy": policy,
+    "forest": forest,
+    "digits": digits,
+    "resnet18": resnet18,
+    "resnet50": partial(image_classifier, "microsoft/resnet-50", dynamo=False),
+    "mobilenetv2": mobilenetv2,
+    "minilm": partial(minilm, "model"),
+    "minilm-int8": partial(minilm, "model_quantized"),
+    "distilbert-sst2": distilbert_sst2,
+    "vit-base": partial(image_classifier, "google/vit-base-patch16-224", dynamo=True),
+    "piper": piper,
 }
 
 
-def build(name: str, folder: Path) -> None:
+def build(name: str, recipe: Recipe, folder: Path) -> None:
     """Build under a hidden name, so that an interrupted run leaves no half-written model."""
+    print(f"Building {name}", flush=True)
     staging = folder / f".{name}.partial"
     shutil.rmtree(staging, ignore_errors=True)
     (staging / "1").mkdir(parents=True)
     (staging / "samples").mkdir()
-    for sample, feed in RECIPES[name](staging / "1" / "model.onnx").items():
+    for sample, feed in recipe(staging / "1" / "model.onnx").items():
         np.savez(staging / "samples" / sample, allow_pickle=False, **feed)
     staging.rename(folder / name)
 
 
 if __name__ == "__main__":
     for name in sys.argv[2:]:
-        print(f"Building {name}", flush=True)
-        build(name, Path(sys.argv[1]))
+        build(name, RECIPES[name], Path(sys.argv[1]))
