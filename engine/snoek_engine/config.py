@@ -23,8 +23,8 @@ class WorkerConfig(BaseModel):
     precision: Literal["exact", "fast"] = "exact"
     """`exact` computes in the model's own types. `fast` lets a GPU round products to TF32."""
 
-    gpus: tuple[NonNegativeInt, ...] = ()
-    """The GPUs that workers take in turn, by number. The default is all of them."""
+    gpus: tuple[NonNegativeInt, ...] = Field((0,), min_length=1)
+    """The GPUs that workers take in turn, by number. Each gets a copy of the weights."""
 
     memory_limit: PositiveInt = 4 * 2**30
     """A run is refused if it needs more bytes for its arena, or for any one array in numpy."""

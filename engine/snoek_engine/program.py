@@ -73,7 +73,7 @@ class HostStep(Step):
         return limited(workspace.limit, self._run_with_bodies, arrays, workspace)
 
     def _run_with_bodies(self, arrays: list[Any], workspace: Any) -> list[Array]:
-        start_counting(getattr(workspace, "loop_limit", 100_000))
+        start_counting(workspace.loop_limit)
         rest = iter(arrays[self._operands :])
         bodies = {
             name: Body(program, outputs, list(islice(rest, len(captured))), workspace)

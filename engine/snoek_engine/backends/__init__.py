@@ -76,7 +76,7 @@ class ReferenceBackend(Backend):
         return interpret(graph)
 
     def workspace(self, config: WorkerConfig) -> SimpleNamespace:
-        return SimpleNamespace(limit=config.memory_limit)
+        return SimpleNamespace(limit=config.memory_limit, loop_limit=config.loop_limit)
 
 
 _starting = threading.Lock()

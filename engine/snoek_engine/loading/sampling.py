@@ -49,9 +49,10 @@ def _rewrite(main: ir.Graph, scope: ir.Graph, key: ir.Value, names: Names, depth
     for node in scope:
         for body in filter(random_nodes, subgraphs(node)):
             inner = key
-            if node.op_type == "Scan":
+            if node.op_type in ("Loop", "Scan"):
                 stride = add_constant(main, np.array([mix(depth) >> 1, 0]), names.unique("stride"))
-                inner = _carry_key(node, body, key, stride, names)
+                advance = _carry_key if node.op_type == "Scan" else _count_key
+                inner = advance(node, body, key, stride, names)
             _rewrite(main, body, inner, names, depth + 1)
         if node.op_type in RANDOM:
             found, (output,) = definition(node), node.outputs
@@ -63,6 +64,21 @@ def _rewrite(main: ir.Graph, scope: ir.Graph, key: ir.Value, names: Names, depth
             output.replace_all_uses_with(result, replace_graph_outputs=True)
             remove(node)
             result.name = output.name
+
+
+def _count_key(
+    loop: ir.Node, body: ir.Graph, key: ir.Value, stride: ir.Value, names: Names
+) -> ir.Value:
+    """A key for each iteration of a Loop, from its counter."""
+    offset = ir.val(names.unique("offset"), INT64, [2])
+    current = ir.val(names.unique("key"), INT64, [None, 2])
+    body[0].prepend(
+        [
+            ir.node("Mul", [body.inputs[0], stride], outputs=[offset]),
+            ir.node("Add", [key, offset], outputs=[current]),
+        ]
+    )
+    return current
 
 
 def _carry_key(

@@ -102,7 +102,8 @@ def node_problems(node: ir.Node) -> list[str]:
     problems = [*_attribute_problems(node, schema, found), *_count_problems(node, schema, found)]
     if node.op_type == "Dropout" and any(map(_may_be_true, node.inputs[2:])):
         problems.append("training mode is not supported")
-    if node.op_type in ("Loop", "SequenceMap") and any(map(random_nodes, subgraphs(node))):
+    shares_one_key = node.op_type == "SequenceMap" or (node.op_type, node.version) == ("Scan", 8)
+    if shares_one_key and any(map(random_nodes, subgraphs(node))):
         problems.append("random operators are not supported in this body")
     if problems:
         return problems

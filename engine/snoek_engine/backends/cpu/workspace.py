@@ -59,6 +59,7 @@ class _Binding(NamedTuple):
 class Workspace:
     def __init__(self, config: WorkerConfig) -> None:
         self.limit, self.threads = config.memory_limit, config.threads
+        self.loop_limit = config.loop_limit
         self.terms = self.limit, self.threads  # what its plans depend on
         self.pause: Pause | None = None
         self._play = library().play
