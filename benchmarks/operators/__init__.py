@@ -1,0 +1,1 @@
+"""Every operator at a realistic size, beside ONNX Runtime."""
