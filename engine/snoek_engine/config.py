@@ -23,7 +23,7 @@ class WorkerConfig(BaseModel):
     precision: Literal["exact", "fast"] = "exact"
     """`exact` computes in the model's own types. `fast` lets a GPU round products to TF32."""
 
-    gpus: tuple[NonNegativeInt, ...] = Field((0,), min_length=1)
+    gpus: tuple[NonNegativeInt, ...] = Field(default=(0,), min_length=1)
     """The GPUs that workers take in turn, by number. Each gets a copy of the weights."""
 
     memory_limit: PositiveInt = 4 * 2**30

@@ -1,12 +1,14 @@
 """Loading: the contracts it derives, the work it saves, and the files it refuses."""
 
+import os
 import weakref
 
+import ml_dtypes
 import numpy as np
 import onnx
 import pytest
 
-from snoek_engine import InvalidModel, create_worker, load_model
+from snoek_engine import InvalidInput, InvalidModel, create_worker, load_model
 
 
 def parse(graph, opsets='"": 18'):
@@ -329,17 +331,89 @@ def test_external_data_is_read_once(tmp_path, monkeypatch):
         ("../weights", "outside the model's folder"),
         ("{root}/weights", "outside the model's folder"),
         ("link", "outside the model's folder"),
+        ("pipe", "not a plain file"),
     ],
 )
 def test_bad_external_data_is_refused(tmp_path, location, message):
     path = save_with_external_weight(tmp_path / "model", location.format(root=tmp_path))
     ones(3, 2).tofile(tmp_path / "weights")
     ones(5).tofile(path.with_name("short"))
+    os.mkfifo(path.with_name("pipe"))
     path.with_name("link").symlink_to(tmp_path / "weights")
     with pytest.raises(InvalidModel, match=f"Weight 'w' cannot be read .*{message}"):
         load_model(path)
     with pytest.raises(InvalidModel, match="by its path"):
         load_model(path.read_bytes())
+
+
+def with_external_weights(folder, graph, opset, **weights):
+    """Each weight is a type, a shape and an offset into the file `weights`."""
+    model = parse(graph, f'"": {opset}')
+    for name, (kind, shape, offset) in weights.items():
+        tensor = model.graph.initializer.add(name=name, data_type=kind, dims=shape, raw_data=b"")
+        onnx.external_data_helper.set_external_data(tensor, "weights", offset)
+        tensor.ClearField("raw_data")
+    (folder / "model.onnx").write_bytes(model.SerializeToString())
+    return load_model(folder / "model.onnx")
+
+
+def test_a_weight_may_be_over_2_gib_and_lie_past_4_gib(tmp_path):
+    rows, start = 2**19 + 1, 2**32 + 4
+    with (tmp_path / "weights").open("wb") as file:  # sparse, so it takes no room on the disk
+        file.seek(start + (rows - 1) * 4096)
+        file.write(np.arange(1024, dtype=np.float32).tobytes())
+    table = onnx.TensorProto.FLOAT, [rows, 1024], start
+    model = with_external_weights(tmp_path, "(int64 i) => (y) { y = Gather(w, i) }", 18, w=table)
+    assert run(model, i=np.array(rows - 1))["y"].tolist() == list(range(1024))
+
+
+def test_external_weights_may_be_packed_or_tied_but_not_multiplied(tmp_path):
+    (tmp_path / "weights").write_bytes(bytes([0x21, 0x0F, *range(30)]))
+    graph = "(float s) => (y, z) { y = DequantizeLinear(a, s) z = DequantizeLinear(b, s) }"
+    nibbles = onnx.TensorProto.INT4, [3], 0
+    outputs = run(with_external_weights(tmp_path, graph, 21, a=nibbles, b=nibbles), s=ones())
+    assert outputs["y"].tolist() == outputs["z"].tolist() == [1, 2, -1]
+    shifted = {name: (onnx.TensorProto.INT8, [29], i) for i, name in enumerate("abc")}
+    with pytest.raises(InvalidModel, match="the weights overlap"):
+        with_external_weights(tmp_path, graph, 21, **shifted)
+
+
+@pytest.mark.parametrize(("last", "message"), [("Neg", "the limit is"), ("f.F0", "without end")])
+def test_functions_cannot_make_a_huge_graph(last, message):
+    calls = [f"f.F{depth}" for depth in range(1, 40)] + [last]
+    functions = (
+        f'<domain: "f", opset_import: ["": 18, "f": 1]> F{depth}(a) => (c) '
+        f"{{ b = {call}(a) c = {call}(b) }}"
+        for depth, call in enumerate(calls)
+    )
+    with pytest.raises(InvalidModel, match=message):
+        load(f"(float x) => (y) {{ y = f.F0(x) }} {' '.join(functions)}", '"": 18, "f": 1')
+
+
+def test_strings_come_as_bytes_or_text_and_leave_as_bytes():
+    graph = """(string[n] x) => (y, same) <string s = {"é"}>
+        { y = StringConcat(x, s) same = Equal(x, s) }"""
+    model = load(graph, '"": 20')
+    assert str(model.outputs) == "y: BYTES [n], same: BOOL [n]"
+    outputs = run(model, x=np.array(["é".encode(), "é", "a\0"], object))
+    assert outputs["y"].tolist() == ["éé".encode(), "éé".encode(), "a\0é".encode()]
+    assert outputs["same"].tolist() == [True, True, False]
+    for element, message in ((b"\xff", "utf-8"), (1, "needs strings, got int")):
+        with pytest.raises(InvalidInput, match=message):
+            run(model, x=np.array([element], object))
+
+
+def test_small_types_travel_in_larger_ones_and_must_fit():
+    graph = "(int4[n] a, float8e5m2[n] b) => (a, y) { y = Identity(b) }"
+    model, top = load(graph, '"": 21'), float(ml_dtypes.finfo(ml_dtypes.float8_e5m2).max)
+    assert f"{model.inputs} -> {model.outputs}" == (
+        "a: INT8 [n], b: FP32 [n] -> a: INT8 [n], y: FP32 [n]"
+    )
+    inputs = {"a": np.array([-8, 0, 7], np.int8), "b": np.array([top, np.inf, np.nan], np.float32)}
+    np.testing.assert_equal(run(model, **inputs), {"a": inputs["a"], "y": inputs["b"]})
+    for wrong in ({"a": np.array([0, 0, 8], np.int8)}, {"b": 1.1 * ones(3)}):
+        with pytest.raises(InvalidInput, match=r"needs values that .* holds"):
+            run(model, **inputs | wrong)
 
 
 def varied_model():

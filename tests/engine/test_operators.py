@@ -7,9 +7,14 @@ import onnx
 import onnxruntime
 import pytest
 
+from benchmarks.operators.cases import NAMES
 from snoek_engine import InvalidInput, create_worker, load_model
+from snoek_engine.loading.functions import FUNCTIONS
 from snoek_engine.operators import shapes
+from snoek_engine.operators.arguments import each
 from snoek_engine.operators.elementwise import erf
+from snoek_engine.operators.packing import pack, unpack
+from snoek_engine.operators.registry import OPERATORS
 
 RNG = np.random.default_rng(0)
 
@@ -24,6 +29,20 @@ def ints(*values):
 
 def floats(*values):
     return np.array(values, np.float32)
+
+
+def texts(*values):
+    return np.array(values, object)
+
+
+def levels(dtype, *shape):
+    return RNG.integers(256, size=shape).astype(dtype)
+
+
+def regions(count):
+    """Boxes as two corners, some of them partly or wholly outside a small image."""
+    corner = RNG.uniform(-3, 10, (count, 2))
+    return np.hstack([corner, corner + RNG.uniform(0, 9, (count, 2))]).astype(np.float32)
 
 
 def one_node(opset, op_type, inputs, attributes, *, variable=False):
@@ -58,7 +77,11 @@ def assert_matches_onnx_runtime(source, feed):
     expected = onnxruntime.InferenceSession(source).run(None, feed)
     sizes = {f"size_{axis}": size for axis, size in enumerate(next(iter(feed.values())).shape)}
     for got, right, value in zip(run(model, feed), expected, model.graph.outputs, strict=True):
-        np.testing.assert_allclose(got, right, rtol=1e-4, atol=1e-5, strict=True)
+        if right.dtype.kind == "f":
+            np.testing.assert_allclose(got, right, rtol=1e-4, atol=1e-5, strict=True)
+        else:
+            right = each(str.encode, right) if right.dtype.kind == "O" else right
+            np.testing.assert_array_equal(got, right, strict=True)
         for size, actual in zip(value.shape or (), right.shape, strict=value.shape is not None):
             derived = size if isinstance(size, int) else size.evaluate(sizes)
             assert not isinstance(derived, int) or derived == actual
@@ -136,6 +159,151 @@ AGREEMENTS = {
     "gru as in pytorch": (14, "GRU", recurrent(3, 1), BOTH_WAYS | {"linear_before_reset": 1}),
     "ragged lstm": (9, "LSTM", [*recurrent(4, 2), normal(2, 12)], BOTH_WAYS | {"outputs": 3}),
     "clipped lstm": (14, "LSTM", recurrent(4, 2), BOTH_WAYS | {"clip": 0.5, "input_forget": 1}),
+    "rnn with activations that were operators": (
+        9,
+        "RNN",
+        recurrent(1, 1),
+        BOTH_WAYS
+        | {"activations": ["ScaledTanh", "Affine"]}
+        | {"activation_alpha": [2.0, 0.1], "activation_beta": [0.5, 0.2]},
+    ),
+    "top k whose last place is tied": (11, "TopK", [IMAGE.round(), ints(2)], {"outputs": 2}),
+    "bottom k": (11, "TopK", [IMAGE, ints(2)], {"outputs": 2, "largest": 0, "axis": 1}),
+    "running sum of wide slices": (
+        14,
+        "CumSum",
+        [normal(2, 5, 130), np.int64(1)],
+        {"exclusive": 1, "reverse": 1},
+    ),
+    "integer product": (13, "MatMul", [levels(np.int32, 2, 3, 4), levels(np.int32, 4, 2)], {}),
+    "integer product past float64": (13, "MatMul", [ints(2**61 + 1, 1), ints(1, 2)], {}),
+    "quantised product past float32": (
+        10,
+        "MatMulInteger",
+        [
+            levels(np.uint8, 3, 3001) | 129,
+            levels(np.uint8, 3001, 5) | 129,
+            None,
+            levels(np.uint8, 5),
+        ],
+        {},
+    ),
+    "quantised convolution past float32": (
+        10,
+        "ConvInteger",
+        [levels(np.uint8, 1, 400, 4, 4) | 129, levels(np.uint8, 2, 400, 3, 3) | 129, np.uint8(1)],
+        {"pads": [1, 0, 0, 1]},
+    ),
+    "quantised convolution by channel": (
+        10,
+        "QLinearConv",
+        [
+            *(levels(np.uint8, 2, 4, 5, 5), np.float32(0.02), np.uint8(120)),
+            *(levels(np.int8, 6, 2, 3, 3) // 2, abs(normal(6)) / 99, np.zeros(6, np.int8)),
+            *(np.float32(0.05), np.uint8(99), levels(np.int32, 6)),
+        ],
+        {"group": 2, "pads": [1] * 4, "strides": [2, 1]},
+    ),
+    "quantising in uneven blocks": (
+        21,
+        "QuantizeLinear",
+        [IMAGE, abs(normal(2, 4, 3, 6)) / 50, levels(np.int8, 2, 4, 3, 6)],
+        {"axis": 2, "block_size": 2},
+    ),
+    "rotating part of each head": (
+        23,
+        "RotaryEmbedding",
+        [normal(2, 3, 12), normal(9, 2), normal(9, 2), ints(0, 8, 2, 1, 1, 5).reshape(2, 3)],
+        {"num_heads": 2, "rotary_embedding_dim": 4, "interleaved": 1},
+    ),
+    "unpooling into a larger shape": (
+        11,
+        "MaxUnpool",
+        [normal(1, 2, 2), ints(0, 3, 5, 9).reshape(1, 2, 2), ints(1, 2, 5)],
+        {"kernel_shape": [2], "strides": [2]},
+    ),
+    "overlapping padded blocks": (
+        18,
+        "Col2Im",
+        [normal(2, 12, 18), ints(5, 6), ints(2, 3)],
+        {"pads": [1, 1, 0, 1], "strides": [2, 1]},
+    ),
+    "deformed groups": (
+        19,
+        "DeformConv",
+        [IMAGE, normal(6, 2, 2, 3), 2 * normal(2, 24, 3, 4), normal(6), normal(2, 12, 3, 4)],
+        {"group": 2, "offset_group": 2, "strides": [2, 1], "pads": [1, 0, 0, 0]},
+    ),
+    "regions before 16": (
+        10,
+        "RoiAlign",
+        [IMAGE, regions(20), RNG.integers(2, size=20)],
+        {"output_height": 2, "output_width": 3, "spatial_scale": 0.5},
+    ),
+    "centred regions": (
+        16,
+        "RoiAlign",
+        [IMAGE, regions(20), RNG.integers(2, size=20)],
+        {"output_height": 3, "sampling_ratio": 2, "mode": "max", "spatial_scale": 0.7},
+    ),
+    "pooled regions": (
+        9,
+        "MaxRoiPool",
+        [IMAGE, np.pad(regions(40), [(0, 0), (1, 0)], constant_values=1)],
+        {"pooled_shape": [2, 3], "spatial_scale": 0.7},
+    ),
+    "boxes in many blocks": (
+        11,
+        "NonMaxSuppression",
+        [regions(1400).reshape(2, 700, 4), normal(2, 3, 700).round(1), ints(50), floats(0.3)],
+        {},
+    ),
+    "centred boxes over a threshold": (
+        11,
+        "NonMaxSuppression",
+        [abs(normal(1, 300, 4)), normal(1, 2, 300), ints(2**62), floats(0.5), floats(-0.5)],
+        {"center_point_box": 1},
+    ),
+    "a padded transform": (17, "DFT", [normal(2, 5, 3, 2), np.int64(8)], {"inverse": 1}),
+    "a cut real transform": (
+        20,
+        "DFT",
+        [normal(6, 3, 1), np.int64(5), np.int64(0)],
+        {"onesided": 1},
+    ),
+    "windowed frames": (17, "STFT", [normal(2, 50, 1), np.int64(7), normal(16)], {}),
+    "mel bands": (
+        17,
+        "MelWeightMatrix",
+        [np.array(40), np.int64(400), np.int64(16000), np.float32(20), np.float32(7600)],
+        {},
+    ),
+    "distinct columns": (
+        11,
+        "Unique",
+        [(normal(2, 9) > 0).astype(np.float32)],
+        {"axis": 1, "sorted": 0, "outputs": 4},
+    ),
+    "n-grams with skips": (
+        9,
+        "TfIdfVectorizer",
+        [RNG.integers(4, size=(3, 40))],
+        {"mode": "TFIDF", "min_gram_length": 1, "max_gram_length": 3, "max_skip_count": 2}
+        | {"pool_int64s": [1, 2, 0, 1, 1, 1, 3, 2, 1, 0, 1, 2], "ngram_counts": [0, 2, 6]}
+        | {"ngram_indexes": [5, 4, 0, 1, 3, 2], "weights": [1.0, 2.0, 3.0, 4.0, 5.0, 6.0]},
+    ),
+    "numbers as text": (13, "Cast", [floats(1, -0.1, 1e-9, 3e20, np.nan, -np.inf)], {"to": 8}),
+    "integers as text": (13, "Cast", [ints(2**62 + 1, -3)], {"to": 8}),
+    "text as numbers": (13, "Cast", [texts("1e-5", "-INF", "NaN", "3.5")], {"to": 1}),
+    "text as integers": (13, "Cast", [texts(str(2**62 + 1), "-3")], {"to": 7}),
+    "one string of many": (13, "Gather", [texts("a", "b"), np.int64(1)], {}),
+    "counted words": (
+        9,
+        "TfIdfVectorizer",
+        [texts("a", "b", "c", "a", "b")],
+        {"mode": "TF", "min_gram_length": 2, "max_gram_length": 2, "max_skip_count": 0}
+        | {"pool_strings": ["a", "b", "c", "b"], "ngram_counts": [0, 0], "ngram_indexes": [1, 0]},
+    ),
 }
 
 
@@ -169,6 +337,22 @@ def test_random_windows_match_onnx_runtime(op_type):
             if attributes["count_include_pad"] and attributes.get("ceil_mode"):
                 del attributes["dilations"]
         source = one_node(19, op_type, inputs, attributes, variable=trial % 2)
+        assert_matches_onnx_runtime(source, {"x": x})
+
+
+@pytest.mark.parametrize("align_corners", [0, 1])
+@pytest.mark.parametrize("padding", ["zeros", "border", "reflection"])
+@pytest.mark.parametrize("mode", ["linear", "nearest", "cubic"])
+def test_sampling_far_outside_matches_onnx_runtime(mode, padding, align_corners):
+    attributes = {"mode": mode, "padding_mode": padding, "align_corners": align_corners}
+    cases = [
+        (20, IMAGE, attributes),
+        (16, IMAGE, attributes | {"mode": f"bi{mode}".replace("bin", "n")}),
+    ]
+    cases += [(20, normal(2, 1, 3, 4, 2), attributes)] * (mode != "cubic")
+    for opset, x, given in cases:
+        grid = 2 * np.random.default_rng(0).standard_normal((2, *[5] * (x.ndim - 2), x.ndim - 2))
+        source = one_node(opset, "GridSample", [x, grid.astype(np.float32)], given)
         assert_matches_onnx_runtime(source, {"x": x})
 
 
@@ -234,6 +418,16 @@ REJECTIONS = {
     "reshape to a negative size": ("Reshape", [IMAGE, ints(-2, 6)], {}, r"to \[-2, 6\]"),
     "bias wider than the product": ("Gemm", [normal(1, 2), normal(2, 2), normal(3, 2)], {}, "Gemm"),
     "sequence too long": ("RNN", [normal(4, 3, 6), *recurrent(1, 1)[1:]], BOTH_WAYS, "got 5"),
+    "reversing too much": ("ReverseSequence", [normal(3, 2), ints(1, 4)], {}, "from 0 to 3"),
+    "a region of no image": ("RoiAlign", [IMAGE, regions(1), ints(2)], {}, "from 0 to 1"),
+    "a region that is not finite": (
+        "RoiAlign",
+        [IMAGE, regions(1) * np.inf, ints(0)],
+        {},
+        "finite",
+    ),
+    "a short signal": ("STFT", [normal(1, 5, 1), np.int64(1), normal(8)], {}, "from 1 to 5"),
+    "text that is no number": ("Cast", [texts("many")], {"to": 1}, "'many'"),
 }
 
 
@@ -286,3 +480,32 @@ def test_rearranging_operators_return_views():
         *shapes.split_up(x, axis=2, outputs=2),
     ]
     assert all(np.shares_memory(view, x) for view in views)
+
+
+def test_the_mask_of_a_dropout_has_the_inputs_type_before_opset_10():
+    model = load_model(one_node(9, "Dropout", [IMAGE], {"outputs": 2}))
+    np.testing.assert_array_equal(run(model, {"x": IMAGE})[1], np.ones_like(IMAGE), strict=True)
+
+
+def test_infinity_saturates_in_float8_with_an_unsigned_zero_only_from_opset_24():
+    x = floats(np.inf, 1e9)
+    for opset, expected in ((23, [np.nan, 240]), (24, [240, 240])):
+        model = load_model(one_node(opset, "Cast", [x], {"to": onnx.TensorProto.FLOAT8E4M3FNUZ}))
+        np.testing.assert_array_equal(run(model, {"x": x})[0], expected)
+
+
+def test_unpacking_undoes_packing():
+    rng = np.random.default_rng(0)
+    for _ in range(100):
+        bits, radix = int(rng.integers(1, 9)), int(rng.integers(2, 257))
+        grouped = {"radix": radix, "group_size": int(rng.integers(1, 8))}
+        code, top = rng.choice([({"bits": bits}, 2**bits), (grouped, radix)])
+        x = rng.integers(top, size=rng.integers(0, 12, 3)).astype(np.uint8)
+        axis = int(rng.integers(-3, 3))
+        words = pack(x, axis=axis, output_type=int(rng.choice([2, 12])), **code)
+        again = unpack(words, np.array(x.shape[axis]), axis=axis, **code)
+        np.testing.assert_array_equal(again, x, strict=True)
+
+
+def test_the_benchmark_times_every_operator():
+    assert set(NAMES) == {name for domain, name in OPERATORS if not domain} | FUNCTIONS.keys()

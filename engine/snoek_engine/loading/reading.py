@@ -4,19 +4,21 @@ import logging
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cache
 from pathlib import Path
 
-import numpy as np
 import onnx
 import onnx_ir as ir
 from onnx_ir.passes.common import InlinePass
 
 from snoek_engine.barracuda.parsing import is_barracuda, parse
 from snoek_engine.barracuda.translation import translate
+from snoek_engine.loading.external import ExternalFiles
 from snoek_engine.program import label, subgraphs
 from snoek_proto.errors import InvalidModel
 
 LFS_POINTER = b"version https://git-lfs"
+MOST_NODES = 500_000  # once functions are inlined
 
 # onnx-ir warns of undefined values and carries on. We refuse them, in one message.
 logging.getLogger("onnx_ir.serde").setLevel(logging.ERROR)
@@ -37,13 +39,14 @@ def read_model(source: str | os.PathLike[str] | bytes) -> ir.Model:
             opsets[""] = opsets.pop("ai.onnx")
     if model.functions:
         with _refusing("The model's functions cannot be inlined"):
+            _check_expansion(model)
             InlinePass()(model)
     _check_definitions(graph, set())
     with _refusing("The nodes cannot be put in order"):
         graph.sort()
     for node in graph.all_nodes():
         node.version = graph.opset_imports.get(node.domain)
-    _load_tensors(graph, folder)
+    _load_tensors(graph, ExternalFiles(folder))
     return model
 
 
@@ -98,6 +101,23 @@ def _check_declarations(graph: onnx.GraphProto) -> None:
             value.CopyFrom(inputs[value.name])
 
 
+def _check_expansion(model: ir.Model) -> None:
+    """Functions that each call the next one twice would make a huge graph of a small file."""
+
+    @cache
+    def nodes_in(name: ir.OperatorIdentifier) -> int:
+        if name not in model.functions:
+            return 1
+        return 1 + sum(nodes_in(node.op_identifier()) for node in model.functions[name].all_nodes())
+
+    try:
+        total = sum(nodes_in(node.op_identifier()) for node in model.graph.all_nodes())
+    except RecursionError:
+        raise ValueError("they call each other without end") from None
+    if total > MOST_NODES:
+        raise ValueError(f"they make {total:,} nodes, and the limit is {MOST_NODES:,}")
+
+
 def _check_definitions(graph: ir.Graph, outer: set[ir.Value]) -> None:
     own = {*graph.inputs, *graph.initializers.values()}
     own.update(value for node in graph for value in node.outputs)
@@ -117,38 +137,29 @@ def _check_definitions(graph: ir.Graph, outer: set[ir.Value]) -> None:
             raise InvalidModel(f"Output {value.name!r} is not produced by any node.")
 
 
-def _load_tensors(graph: ir.Graph, folder: Path | None) -> None:
+def _load_tensors(graph: ir.Graph, files: ExternalFiles) -> None:
     """Decode each tensor once, so that the parsed file can be freed."""
     for value in graph.initializers.values():
         assert value.const_value is not None
-        value.const_value = _decoded(value.const_value, f"Weight {value.name!r}", folder)
+        value.const_value = _decoded(value.const_value, f"Weight {value.name!r}", files)
     for node in graph:
         for name, attribute in list(node.attributes.items()):
             if attribute.type == ir.AttributeType.TENSOR:
-                tensor = _decoded(attribute.value, f"The tensor of {label(node)}", folder)
+                tensor = _decoded(attribute.value, f"The tensor of {label(node)}", files)
                 node.attributes[name] = ir.AttrTensor(name, tensor)
         for branch in subgraphs(node):
-            _load_tensors(branch, folder)
+            _load_tensors(branch, files)
 
 
-def _decoded(tensor: ir.TensorProtocol, subject: str, folder: Path | None) -> ir.TensorProtocol:
+def _decoded(tensor: ir.TensorProtocol, subject: str, files: ExternalFiles) -> ir.TensorProtocol:
     if isinstance(tensor, ir.StringTensor):
         return tensor  # decoded in the copy that runs, since a file holds bytes
     if not isinstance(tensor, ir.ExternalTensor):
         with _refusing(f"{subject} does not hold the data for its type and shape"):
             array = tensor.numpy()
-    elif folder is None:
-        raise InvalidModel(
-            f"{subject} is in the external file {tensor.location!r}. "
-            "Load the model by its path, not as bytes."
-        )
     else:
         with _refusing(f"{subject} cannot be read from the external file {tensor.location!r}"):
-            if not (folder / tensor.location).resolve().is_relative_to(folder.resolve()):
-                raise ValueError("it is outside the model's folder")
-            tensor.base_dir = folder
-            array = np.array(tensor.numpy())  # a mapping would follow later writes to the file
-            tensor.release()
+            array = files.read(tensor)
     if array.shape != tuple(tensor.shape):
         raise InvalidModel(f"{subject} has the impossible shape {list(tensor.shape)}.")
     array.flags.writeable = False

@@ -31,8 +31,13 @@ def thresholded_relu(x: Array, /, *, alpha: float = 1.0) -> Array:
 
 @operator("Elu")
 def elu(x: Array, /, *, alpha: float = 1.0) -> Array:
-    xp = namespace(x)
-    return xp.where(x < 0, alpha * xp.expm1(x), x)
+    return like(relu(widened(x)) + alpha * _expm1_of_negative_part(widened(x)), x)
+
+
+def _expm1_of_negative_part(x: Array) -> Array:
+    """Through tanh, which keeps the digits near zero as well, and which numpy vectorises."""
+    t = namespace(x).tanh(namespace(x).minimum(x, 0) / 2)
+    return 2 * t / (1 - t)
 
 
 @operator("Selu")
@@ -44,8 +49,9 @@ def selu(
 
 @operator("Celu")
 def celu(x: Array, /, *, alpha: float = 1.0) -> Array:
-    xp = namespace(x)
-    return xp.where(x < 0, alpha * xp.expm1(x / alpha), x)
+    if alpha > 0:
+        return like(relu(widened(x)) + alpha * _expm1_of_negative_part(widened(x) / alpha), x)
+    return namespace(x).where(x < 0, alpha * namespace(x).expm1(x / alpha), x)
 
 
 @operator("Sigmoid")

@@ -131,7 +131,9 @@ def bit_shift(x: Array, y: Array, /, *, direction: Literal["LEFT", "RIGHT"]) -> 
 
 @operator("IsInf")
 def is_inf(x: Array, /, *, detect_negative: Flag = 1, detect_positive: Flag = 1) -> Array:
-    return ((x == -np.inf) & bool(detect_negative)) | ((x == np.inf) & bool(detect_positive))
+    if detect_negative and detect_positive:
+        return namespace(x).isinf(x)
+    return widened(x) == (-np.inf if detect_negative else np.inf if detect_positive else np.nan)
 
 
 @operator("Where")

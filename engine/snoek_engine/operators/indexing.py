@@ -93,8 +93,10 @@ def _unique_shapes(node: ir.Node) -> list[list[Any]]:
 def unique(x: Array, /, *, axis: int | None = None, sorted: Flag = 1) -> list[Array]:
     """The distinct slices, where each first occurs, which one each slice is, and their counts."""
     x, axis = (x.ravel(), 0) if axis is None else (x, checked_axis(axis, x.ndim))
-    ranks = np.unique(widened(x), return_inverse=True)[1].reshape(x.shape)
-    _, first, inverse, counts = np.unique(ranks, True, True, True, None if x.ndim == 1 else axis)
+    keys = widened(x)
+    if x.ndim > 1:  # numpy compares slices only of numbers, and never finds two NaNs equal there
+        keys = np.unique(keys, return_inverse=True)[1].reshape(x.shape)
+    _, first, inverse, counts = np.unique(keys, True, True, True, None if x.ndim == 1 else axis)
     if not sorted:
         order = first.argsort()
         first, inverse, counts = first[order], order.argsort()[inverse], counts[order]

@@ -1,10 +1,12 @@
 """Matrix products and determinants."""
 
+import math
 from typing import Any
 
+import numpy as np
 import onnx_ir as ir
 
-from snoek_engine.operators.arguments import Flag, check_shape, like, widened
+from snoek_engine.operators.arguments import Flag, check_shape, is_float, like, widened
 from snoek_engine.operators.indexing import check_indices
 from snoek_engine.operators.registry import Array, dims, namespace, operator
 
@@ -20,7 +22,16 @@ def check_inner_sizes(a: Array, b: Array) -> None:
 @operator("MatMul")
 def matmul(a: Array, b: Array, /) -> Array:
     check_inner_sizes(a, b)
+    if a.ndim > 2 and b.ndim == 2:  # one product, not one for each item
+        y = matmul(a.reshape(math.prod(a.shape[:-1]), len(b)), b)
+        return y.reshape(*a.shape[:-1], b.shape[1])
+    if not is_float(a.dtype) and _largest(a) * _largest(b) * a.shape[-1] < 2**53:
+        return like((a.astype(np.float64) @ b.astype(np.float64)).astype(np.int64), a)  # BLAS
     return like(widened(a) @ widened(b), a)
+
+
+def _largest(integers: Array) -> int:
+    return max(int(integers.max()), -int(integers.min())) if integers.size else 0
 
 
 @operator("Gemm")
@@ -41,7 +52,7 @@ def gemm(
     if alpha != 1:
         y = alpha * y
     if c is not None and beta != 0:
-        y = y + namespace(a).broadcast_to(c if beta == 1 else beta * c, y.shape)
+        y = y + namespace(a).broadcast_to(widened(c) if beta == 1 else beta * widened(c), y.shape)
     return like(y, a)
 
 

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from itertools import pairwise
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -19,6 +20,8 @@ from snoek_engine.operators.arguments import (
 from snoek_engine.operators.registry import Array, namespace, operator, same_shape
 
 Axes: TypeAlias = tuple[int, ...]
+
+WIDE_SLICE = 128  # from here, a call for each slice beats numpy's walk across the strides
 
 
 def reduced_axes(rank: int, axes: Integers | None, noop_with_empty_axes: int) -> Axes:
@@ -127,19 +130,29 @@ def _position(find: Callable[..., Array], x: Array, axis: int, keepdims: int, la
     return (x.shape[axis] - 1 - found if last else found).astype(np.int64)
 
 
-def _define_running(name: str, method: str, neutral: int) -> None:
+def _define_running(name: str, ufunc: str, neutral: int) -> None:
     @operator(name, shapes=same_shape)
     def running(x: Array, axis: Array, /, *, exclusive: Flag = 0, reverse: Flag = 0) -> Array:
         xp, over = namespace(x), checked_axis(scalar(axis, "axis"), x.ndim)
-        y = getattr(xp, method)(xp.flip(widened(x), over) if reverse else widened(x), over)
+        y = _accumulated(ufunc, xp.flip(widened(x), over) if reverse else widened(x), over)
         if exclusive and y.size:
             y = xp.roll(y, 1, over)
             xp.moveaxis(y, over, 0)[0] = neutral
         return like(xp.flip(y, over) if reverse else y, x)
 
 
-_define_running("CumSum", "cumsum", 0)
-_define_running("CumProd", "cumprod", 1)
+def _accumulated(ufunc: str, x: Array, axis: int) -> Array:
+    combine = getattr(namespace(x), ufunc)
+    if namespace(x) is not np or math.prod(x.shape[axis + 1 :]) < WIDE_SLICE or not x.size:
+        return combine.accumulate(x, axis)
+    y = x.copy()
+    for before, after in pairwise(np.moveaxis(y, axis, 0)):
+        combine(before, after, out=after)
+    return y
+
+
+_define_running("CumSum", "add", 0)
+_define_running("CumProd", "multiply", 1)
 
 
 @operator("LogCumSumExp", host=True, shapes=same_shape)
@@ -154,9 +167,30 @@ def top_k(
     xp, count, axis = namespace(x), scalar(k, "k"), checked_axis(axis, x.ndim)
     if not 0 <= count <= x.shape[axis]:
         raise ValueError(f"k must be from 0 to {x.shape[axis]}, got {count}")
-    # Ties go to the lower index. Negating would overflow integers, so sort the mirror image.
-    order = xp.argsort(widened(xp.flip(x, axis) if largest else x), axis, kind="stable")
-    if largest:
-        order = x.shape[axis] - 1 - xp.flip(order, axis)
-    indices = order.take(xp.arange(count), axis).astype(np.int64)
+    rows = xp.moveaxis(widened(x), axis, -1)
+    chosen = _clear_winners(rows, count, largest) if 0 < count < x.shape[axis] else None
+    if chosen is None:
+        indices = _ranking(rows, largest)[..., :count]
+    else:
+        order = _ranking(xp.take_along_axis(rows, chosen, -1), largest)
+        indices = xp.take_along_axis(chosen, order, -1)
+    indices = xp.moveaxis(indices, -1, axis).astype(np.int64)
     return xp.take_along_axis(x, indices, axis), indices
+
+
+def _clear_winners(rows: Array, count: int, largest: int) -> Array | None:
+    """The places of each row's first values, without a sort. None if a tie or NaN leaves doubt."""
+    xp, place = namespace(rows), rows.shape[-1] - count if largest else count - 1
+    bound = xp.partition(rows, place, -1)[..., place, None]
+    winners = xp.flatnonzero(~(rows < bound) if largest else (rows <= bound) | (bound != bound))
+    if winners.size != bound.size * count:
+        return None
+    return (winners % rows.shape[-1]).reshape(*rows.shape[:-1], count)
+
+
+def _ranking(rows: Array, largest: int) -> Array:
+    """Ties go to the lower index. Negating would overflow integers, so sort the mirror image."""
+    xp = namespace(rows)
+    if not largest:
+        return xp.argsort(rows, -1, kind="stable")
+    return rows.shape[-1] - 1 - xp.argsort(rows[..., ::-1], -1, kind="stable")[..., ::-1]

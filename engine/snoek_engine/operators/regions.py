@@ -44,7 +44,7 @@ def non_max_suppression(
         passes = scores > scalar(score_threshold, "score_threshold")
     a, b = boxes[..., :2], boxes[..., 2:]
     ends = [a - b / 2, a + b / 2] if center_point_box else [np.minimum(a, b), np.maximum(a, b)]
-    corners = np.concatenate(ends, -1).swapaxes(1, 2)
+    corners = np.concatenate(ends, -1).swapaxes(1, 2).copy()
     selected = Rows(1)
     selected.append([np.zeros((0, 3), np.int64)])
     for image, kind in np.argwhere(passes.any(2) & (most > 0)):
@@ -61,8 +61,8 @@ def _survivors(corners: Array, ranked: Array, overlap: float, most: int) -> Arra
     for start in range(0, len(ranked), BLOCK):
         block = ranked[start : start + BLOCK]
         if len(kept):
-            block = block[~_overlapping(corners[:, kept], corners[:, block], overlap).any(0)]
-        suppresses = np.triu(_overlapping(corners[:, block], corners[:, block], overlap), 1)
+            block = block[~_overlapping(corners, kept, block, overlap).any(0)]
+        suppresses = np.triu(_overlapping(corners, block, block, overlap), 1)
         alive: Any = np.ones(len(block), bool)
         # Each round settles at least the next box, and in practice a few rounds settle all.
         while not np.array_equal(alive, unopposed := ~suppresses[alive].any(0)):
@@ -72,8 +72,8 @@ def _survivors(corners: Array, ranked: Array, overlap: float, most: int) -> Arra
     return kept[:most]
 
 
-def _overlapping(first: Array, second: Array, overlap: float) -> Array:
-    a, b = first[:, :, None], second[:, None]
+def _overlapping(corners: Array, first: Array, second: Array, overlap: float) -> Array:
+    a, b = corners.take(first, 1)[:, :, None], corners.take(second, 1)[:, None]
     sides = np.maximum(np.minimum(a[2:], b[2:]) - np.maximum(a[:2], b[:2]), 0)
     shared = sides[0] * sides[1]
     areas = (a[2] - a[0]) * (a[3] - a[1]) + (b[2] - b[0]) * (b[3] - b[1])

@@ -78,6 +78,9 @@ def _counts_type(node: ir.Node) -> list[ir.DataType]:
     wanted = "pool_strings" if operand(node).dtype == ir.DataType.STRING else "pool_int64s"
     if {"pool_strings", "pool_int64s"} & node.attributes.keys() != {wanted}:
         raise ValueError(f"an input of {operand(node).dtype} needs attribute {wanted} alone")
+    columns, weights = node.attributes["ngram_indexes"].as_ints(), node.attributes.get("weights")
+    if weights and not len(weights.as_floats()) == len(columns) == len(set(columns)):
+        raise ValueError("weights needs one value for each of distinct ngram_indexes")
     return [ir.DataType.FLOAT]
 
 
@@ -121,7 +124,9 @@ def tf_idf_vectorizer(
     if mode == "IDF":
         np.minimum(y, 1, out=y)
     if mode != "TF" and weights:
-        y *= np.array(weights, np.float32)
+        by_column = np.zeros(width, np.float32)
+        by_column[list(ngram_indexes)] = weights
+        y *= by_column
     return y.reshape(*x.shape[:-1], width)
 
 

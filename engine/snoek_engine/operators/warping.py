@@ -135,13 +135,13 @@ def affine_grid(theta: Array, size: Array, /, *, align_corners: Flag = 0) -> Arr
     xp, (batch, _, *spatial) = namespace(theta), integers(size)
     rank = len(spatial)
     check_shape("theta", theta, (batch, rank, rank + 1))
-    columns = widened(theta).reshape(batch, *[1] * rank, rank, rank + 1)
-    grid = columns[..., rank]
+    wide = widened(theta)
+    points = xp.ones((rank + 1, *spatial), wide.dtype)
     for axis, length in enumerate(spatial):
         edge = 1 if align_corners else 1 - 1 / max(length, 1)
-        steps = like(xp.linspace(-edge, edge, length), columns)
-        grid = grid + along(steps, axis + 1, rank + 2) * columns[..., rank - 1 - axis]
-    return like(grid, theta)
+        points[rank - 1 - axis] = along(xp.linspace(-edge, edge, length), axis, rank)
+    grid = points.reshape(rank + 1, math.prod(spatial)).T @ wide.swapaxes(1, 2)
+    return like(grid.reshape(batch, *spatial, rank), theta)
 
 
 @operator("DeformConv", shapes=lambda n: [[dims(n)[0], dims(n, 1)[0], *dims(n, 2)[2:]]])
