@@ -5,7 +5,6 @@ from pathlib import Path
 from typing import Any, TypeAlias
 
 import onnxruntime
-import openvino
 from numpy.typing import NDArray
 
 from snoek_engine import Model, WorkerConfig, create_worker
@@ -30,6 +29,8 @@ def onnx_runtime(path: Path, threads: int, *, optimize: bool = True) -> Engine:
 
 
 def open_vino(path: Path, threads: int) -> Engine:
+    import openvino  # only where it is a peer
+
     config = {
         "PERFORMANCE_HINT": "LATENCY",
         "INFERENCE_NUM_THREADS": threads,
@@ -40,4 +41,6 @@ def open_vino(path: Path, threads: int) -> Engine:
 
 
 def cpu_name() -> str:
+    import openvino
+
     return str(openvino.Core().get_property("CPU", "FULL_DEVICE_NAME")).strip()

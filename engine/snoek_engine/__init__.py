@@ -5,10 +5,11 @@ from snoek_engine.backends import best_backend_for, is_type
 from snoek_engine.batching.joining import Request
 from snoek_engine.batching.pool import BatchingPool
 from snoek_engine.batching.verdict import Verdict, batching_verdict
+from snoek_engine.choosing import fastest_backend
 from snoek_engine.comparison import Mismatch
 from snoek_engine.config import BackendType, WorkerConfig
 from snoek_engine.cores import available_cores
-from snoek_engine.devices import Buffer, DeviceType
+from snoek_engine.devices import Buffer, DeviceType, gpu_count
 from snoek_engine.layers.builder import ModelBuilder
 from snoek_engine.layers.immediate import create_backend
 from snoek_engine.layers.windows import adjust_pad_to_pool
@@ -59,6 +60,8 @@ __all__ = [
     "best_backend_for",
     "create_backend",
     "create_worker",
+    "fastest_backend",
+    "gpu_count",
     "is_type",
     "load_model",
 ]

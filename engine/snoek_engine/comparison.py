@@ -12,6 +12,7 @@ import onnx_ir as ir
 
 from snoek_engine.backends import backend_of
 from snoek_engine.config import BackendType, WorkerConfig
+from snoek_engine.devices import on_host
 from snoek_engine.model import Model
 from snoek_engine.operators import Array
 from snoek_engine.program import Program, label, operands, subgraphs
@@ -45,7 +46,7 @@ class Comparison:
         if backend is other:
             raise InvalidInput(f"A comparison needs two backends, got '{backend}' twice.")
         self._kinds, self._tolerance = (backend, other), config.compare_tolerance
-        first, second = backend_of(backend), backend_of(other)
+        first, second = backend_of(backend, config), backend_of(other, config)
         self._workspaces = first.workspace(config), second.workspace(config)
         self._lock = threading.Lock()
         self._inputs, self._outputs = _names(model.graph.inputs), _names(model.graph.outputs)
@@ -56,11 +57,11 @@ class Comparison:
 
     def check(self, arrays: Sequence[Array], outputs: Sequence[Array]) -> None:
         """Compare every step, and then their result with that of the model run whole."""
-        values = dict(zip(self._inputs, arrays, strict=True))
+        values = dict(zip(self._inputs, map(on_host, arrays), strict=True))
         with self._lock:
             for step in self._steps:
                 self._compare(step, values)
-        for name, output in zip(self._outputs, outputs, strict=True):
+        for name, output in zip(self._outputs, map(on_host, outputs), strict=True):
             sides = f"the {self._kinds[0]} backend, run whole and step by step"
             self._check_pair("The whole model", sides, name, output, values[name], 0)
 
@@ -90,6 +91,11 @@ class Comparison:
                 f"{place} at {list(map(int, at))} is {ours[at]!s} against {theirs[at]!s}; the "
                 f"tolerance is {self._tolerance:g} of their scale.",
             )
+
+
+def relative_error(ours: Array, theirs: Array) -> float:
+    """The largest difference, as a share of the scale."""
+    return float(_gaps(ours, theirs, 0).max(initial=0)) if ours.shape == theirs.shape else np.inf
 
 
 def _scale(array: Array) -> float:

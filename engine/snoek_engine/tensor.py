@@ -10,10 +10,11 @@ from weakref import WeakSet
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
-from snoek_engine.devices import Buffer, DeviceType
+from snoek_engine.devices import Buffer, DeviceType, copy_of, device_of, load_cupy, on_host, write
 from snoek_engine.operators import Array
 from snoek_proto import InvalidInput, SnoekError
 
+DLPACK_CUDA = 2
 _changing = threading.RLock()  # a run's thread fills tensors in while their owners use them
 
 
@@ -45,15 +46,17 @@ class _Pending(NamedTuple):
 
 class Tensor:
     def __init__(self, data: ArrayLike) -> None:
-        """Wrap an array without copying it."""
-        self._content: Array | _Pending | str = np.asarray(data)  # text says why there is none
+        """Wrap a numpy or CuPy array without copying it."""
+        array: Any = data if device_of(data) is DeviceType.GPU else np.asarray(data)
+        self._content: Array | _Pending | str = array  # text says why there is none
         self._buffer: Buffer | None = None
         self._loan: Loan | None = None
 
     @classmethod
     def from_dlpack(cls, source: Any) -> Self:
         """Share the memory of another library's tensor."""
-        return cls(np.from_dlpack(source))
+        on_gpu = source.__dlpack_device__()[0] == DLPACK_CUDA
+        return cls((load_cupy() if on_gpu else np).from_dlpack(source))
 
     @classmethod
     def later(cls, run: Future[Any], pick: Callable[[Any], Array]) -> Self:
@@ -80,18 +83,23 @@ class Tensor:
         )
 
     def numpy(self, timeout: float | None = None) -> Array:
-        """Wait for the values, and give them with no copy. A failed run raises its error here."""
+        """Wait for the values. They are copied only from a GPU. A failed run raises here."""
+        values: Array = on_host(self.array(timeout))
+        return values
+
+    def array(self, timeout: float | None = None) -> Array:
+        """The same, but where they are: on a GPU, as a CuPy array."""
         content = self._valid()
         if isinstance(content, _Pending):
             if error := content.run.exception(timeout):
                 # Each raise would add its frames, and their inputs, to the one shared traceback.
                 raise error.with_traceback(None) if isinstance(error, SnoekError) else error
             self._settle()
-            return self.numpy()
+            return self.array()
         return content
 
     def wait(self, timeout: float | None = None) -> Self:
-        self.numpy(timeout)
+        self.array(timeout)
         return self
 
     def __await__(self) -> Generator[Any, None, Array]:
@@ -101,11 +109,11 @@ class Tensor:
 
     @property
     def shape(self) -> tuple[int, ...]:
-        return self.numpy().shape
+        return self.array().shape
 
     @property
     def dtype(self) -> np.dtype[Any]:
-        return self.numpy().dtype
+        return self.array().dtype
 
     @property
     def borrowed(self) -> bool:
@@ -127,12 +135,12 @@ class Tensor:
     def deep_copy(self) -> "Tensor":
         """An owned tensor that shares nothing with this one. It does not wait."""
         if isinstance(content := self._valid(), _Pending):
-            return Tensor.later(content.run, lambda result: content.pick(result).copy())
-        return Tensor(content.copy())
+            return Tensor.later(content.run, lambda result: copy_of(content.pick(result)))
+        return Tensor(copy_of(content))
 
     def reshape(self, shape: Sequence[int]) -> "Tensor":
         """A view of the same memory, borrowed if this tensor is."""
-        view = Tensor(self.numpy().reshape(shape))
+        view = Tensor(self.array().reshape(shape))
         view._buffer = self._buffer
         return view if self._loan is None else self._loan.lend(view)
 
@@ -142,7 +150,7 @@ class Tensor:
 
     @property
     def device(self) -> DeviceType:
-        return DeviceType.CPU if self._buffer is None else self._buffer.device
+        return device_of(self.array())
 
     @property
     def buffer(self) -> Buffer | None:
@@ -151,9 +159,9 @@ class Tensor:
 
     def upload_to_device(self, target: Buffer | DeviceType | str) -> Self:
         """Write the tensor's values to a buffer, or to a new one on a device, and live there."""
-        values = self.numpy()
+        values = self.array()
         buffer = target if isinstance(target, Buffer) else Buffer(values.nbytes, target)
-        buffer.view(values.shape, values.dtype)[...] = values
+        write(buffer.view(values.shape, values.dtype), values)
         return self.attach_to_device(buffer)
 
     def attach_to_device(self, buffer: Buffer) -> Self:
@@ -162,9 +170,11 @@ class Tensor:
         return self
 
     def detach_from_device(self) -> Buffer | None:
-        """Copy the values out of the buffer and leave it. It is freed if nobody keeps it."""
-        values, buffer = self.numpy(), self._buffer
-        if buffer is not None:
+        """Copy the values to the host and leave the buffer. It is freed if nobody keeps it."""
+        values, buffer = self.array(), self._buffer
+        if device_of(values) is DeviceType.GPU:
+            self._replace(on_host(values), None)
+        elif buffer is not None:
             self._replace(values.copy(), None)
         return buffer
 
@@ -172,13 +182,13 @@ class Tensor:
         return np.array(self.numpy(), dtype, copy=copy)
 
     def __dlpack__(self, **options: Any) -> Any:
-        return self.numpy().__dlpack__(**options)
+        return self.array().__dlpack__(**options)
 
     def __dlpack_device__(self) -> tuple[int, int]:
-        return self.numpy().__dlpack_device__()
+        return self.array().__dlpack_device__()
 
     def __repr__(self) -> str:
-        if isinstance(self._content, np.ndarray):
+        if not isinstance(self._content, _Pending | str):
             return f"Tensor({self._content!r})"
         return f"Tensor(<{'stale' if isinstance(self._content, str) else 'no values yet'}>)"
 
@@ -206,10 +216,14 @@ class Tensor:
 
 
 def as_array(name: str, value: Any) -> Array:
+    """An input, on the host."""
     if not hasattr(value, "__array__"):
         raise InvalidInput(f"Input {name!r} needs a numpy array or a Tensor, got {type(value)}.")
-    return np.asarray(value)
+    return np.asarray(on_host(value))
 
 
 def snapshot(name: str, value: Any) -> Tensor:
-    return (value if isinstance(value, Tensor) else Tensor(as_array(name, value))).deep_copy()
+    if not isinstance(value, Tensor):
+        value = Tensor(value if device_of(value) is DeviceType.GPU else as_array(name, value))
+    copy: Tensor = value.deep_copy()
+    return copy

@@ -7,10 +7,10 @@ from contextlib import contextmanager
 from functools import partial
 from typing import Any, Self
 
-from snoek_engine.backends import choose_backend
+from snoek_engine.backends import backend_of, choose_backend
 from snoek_engine.background import Background, prepare
 from snoek_engine.config import BackendType, WorkerConfig
-from snoek_engine.devices import DeviceType
+from snoek_engine.devices import DeviceType, copy_of, device_of
 from snoek_engine.executable import Call, Executable
 from snoek_engine.inputs import Input, Inputs, by_name, input_name, output_name
 from snoek_engine.model import Model
@@ -83,12 +83,16 @@ class Worker:
         """Copy the inputs, queue a run and return. If it fails, reading its outputs raises."""
         with self._using():
             executable, workspace = self._executable, self._workspace
+            backend = backend_of(self.backend, self.config)
             call = prepare(executable, self._gather(inputs, state), seed)
             run: Future[Outputs] = Future()
             run.set_running_or_notify_cancel()  # so that no cancelled `await` can cancel it
-            self._background.submit(
-                partial(_complete, run, lambda: executable.run(call(), workspace))
-            )
+
+            def job() -> Outputs:
+                with backend.keeping_outputs(workspace):
+                    return executable.run(call(), workspace)
+
+            self._background.submit(partial(_complete, run, job))
             self._begin(run)
             if state is not None:
                 state.advance(self._owned)
@@ -187,7 +191,7 @@ class Worker:
             yield stepping.progress
 
     def _owned(self, name: str) -> Tensor:
-        return self._output(name, lambda array: array.copy())
+        return self._output(name, copy_of)
 
     def _output(self, name: str, hand_over: Callable[[Array], Array]) -> Tensor:
         position = self._output_names.index(name)
@@ -209,7 +213,8 @@ class _Stepping:
 
 def _read_only(array: Array) -> Array:
     view = array.view()
-    view.flags.writeable = False
+    if device_of(view) is DeviceType.CPU:  # CuPy has no such flag
+        view.flags.writeable = False
     return view
 
 

@@ -1,13 +1,59 @@
-"""Backends, as the command line names them."""
+"""Backends, as the command line names them, and where each model runs."""
 
-from snoek_engine import BackendType, DeviceType, best_backend_for
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+from snoek_engine import (
+    BackendType,
+    Model,
+    Unavailable,
+    WorkerConfig,
+    fastest_backend,
+    gpu_count,
+)
 from snoek_server.settings import InvalidSettings
 
+WORKERS_PER_GPU = 2  # one's copies and Python overlap the other's kernels
 
-def backend_named(name: str, option: str = "--backend") -> BackendType:
-    if name == "auto":
-        return best_backend_for(DeviceType.CPU)
+
+def backend_named(name: str, option: str = "--backend", others: str = "") -> BackendType:
     try:
         return BackendType(name)
     except ValueError:
-        raise InvalidSettings(f"{option} needs auto, cpu or reference, got {name!r}.") from None
+        names = f"{others}cpu, cuda or reference"
+        raise InvalidSettings(f"{option} needs {names}, got {name!r}.") from None
+
+
+class Placement(NamedTuple):
+    backend: BackendType
+    config: WorkerConfig
+    workers: int
+    reason: str  # why `auto` chose so, where there was a choice
+
+
+@dataclass(frozen=True)
+class Hardware:
+    backend: BackendType | None  # None has each model tried on the CPU and the GPU
+    threads: int
+    precision: Literal["exact", "fast"] = "exact"
+    gpus: int = 0
+
+    @classmethod
+    def find(cls, name: str, threads: int, precision: Literal["exact", "fast"]) -> "Hardware":
+        if name != "auto":
+            backend = backend_named(name, others="auto, ")
+            return cls(backend, threads, precision, gpu_count() if backend == "cuda" else 0)
+        with suppress(Unavailable):
+            return cls(None, threads, precision, gpu_count())
+        return cls(BackendType.CPU, threads, precision)
+
+    def place(self, model: Model) -> Placement:
+        config = WorkerConfig(
+            threads=self.threads, precision=self.precision, take_over_weights=True
+        )
+        backend, reason = (self.backend, "") if self.backend else fastest_backend(model, config)
+        if backend is not BackendType.CUDA:
+            return Placement(backend, config, self.threads, reason)
+        config = config.model_copy(update={"gpus": tuple(range(self.gpus))})
+        return Placement(backend, config, WORKERS_PER_GPU * self.gpus, reason)

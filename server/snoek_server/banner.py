@@ -15,8 +15,9 @@ _ZEROS = {DataType.BOOL: False, DataType.BYTES: ""}
 
 def describe(model: ServedModel, base_url: str) -> list[str]:
     path = f"/v2/models/{quote(model.name, safe='', errors='replace')}/versions/{model.version}"
+    why = f" ({model.backend_reason})" if model.backend_reason else ""
     return [
-        f"{model.name}, version {model.version}, on the {model.pool.backend} backend",
+        f"{model.name}, version {model.version}, on the {model.pool.backend} backend{why}",
         *(f"  input   {tensor}" for tensor in model.inputs),
         *(f"  output  {tensor}" for tensor in model.outputs),
         *(f"  state   {name} from {output}" for name, output in model.state.items()),

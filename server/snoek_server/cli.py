@@ -1,7 +1,7 @@
 """The `snoek` command."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 
@@ -56,8 +56,16 @@ def serve(
         ),
     ] = None,
     backend: Annotated[
-        str, typer.Option(envvar="SNOEK_BACKEND", help="auto, cpu or reference.")
+        str, typer.Option(envvar="SNOEK_BACKEND", help="auto, cpu, cuda or reference.")
     ] = "auto",
+    precision: Annotated[
+        Literal["exact", "fast"],
+        typer.Option(
+            envvar="SNOEK_PRECISION",
+            case_sensitive=False,
+            help="fast lets a GPU round the operands of products to TF32.",
+        ),
+    ] = "exact",
     allow_unauthenticated: Annotated[
         bool,
         typer.Option(
@@ -103,6 +111,7 @@ def serve(
                 grpc_port=grpc_port,
                 threads=threads,
                 backend=backend,
+                precision=precision,
                 allow_unauthenticated=allow_unauthenticated,
                 ticket_seconds=ticket_seconds,
                 ticket_bytes=ticket_bytes,

@@ -3,10 +3,11 @@
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
-from snoek_engine import BackendType, BatchingPool, Model, WorkerConfig, load_model
+from snoek_engine import BatchingPool, Model, load_model
 from snoek_engine.loading.memories import Memory, problem_with
 from snoek_proto import NotFound, TensorsInfo, Unavailable
 from snoek_proto.inference import Array, InferReply, InferRequest
+from snoek_server.backends import Hardware
 from snoek_server.discovery import ModelFile
 from snoek_server.model_settings import ModelSettings, read_model_settings
 from snoek_server.settings import InvalidSettings
@@ -21,6 +22,7 @@ class ServedModel:
     pool: BatchingPool
     settings: ModelSettings
     state: Mapping[str, str]  # from each input that a sequence supplies to the output that feeds it
+    backend_reason: str
 
     def reply(self, request: InferRequest, results: Mapping[str, Array]) -> InferReply:
         outputs = {name: results[name] for name in request.outputs or results}
@@ -28,9 +30,9 @@ class ServedModel:
 
 
 class Repository:
-    def __init__(self, files: Iterable[ModelFile], backend: BackendType, threads: int) -> None:
+    def __init__(self, files: Iterable[ModelFile], hardware: Hardware) -> None:
         self.files = sorted(files)
-        self._backend, self._threads = backend, threads
+        self._hardware = hardware
         # By name, then by rising version. None stands for a model that is not warm yet.
         self._models: dict[str, dict[str, ServedModel | None]] = {}
         for file in self.files:
@@ -43,23 +45,23 @@ class Repository:
     def load(self, file: ModelFile) -> ServedModel:
         """Load and warm one of the files, and then offer it. Blocks."""
         settings, model = read_model_settings(file.path), load_model(file.path)
-        state, pool = _state_of(model, settings, file), self._pool_for(model, settings)
-        pool.warm_up()
-        contracts = model.inputs, model.outputs
-        served = ServedModel(file.name, str(file.version), *contracts, pool, settings, state)
-        self._models[served.name][served.version] = served
-        return served
-
-    def _pool_for(self, model: Model, settings: ModelSettings) -> BatchingPool:
-        """Chooses the backend, and how many runs may be under way: on the CPU, one a thread."""
-        return BatchingPool(
+        state = _state_of(model, settings, file)
+        backend, config, size, reason = self._hardware.place(model)
+        pool = BatchingPool(
             model,
-            self._backend,
-            WorkerConfig(threads=self._threads, take_over_weights=True),
-            size=self._threads,
+            backend,
+            config,
+            size=size,
             batching=settings.batching,
             max_rows=settings.max_batch_size,
         )
+        pool.warm_up()
+        contracts = model.inputs, model.outputs
+        served = ServedModel(
+            file.name, str(file.version), *contracts, pool, settings, state, reason
+        )
+        self._models[served.name][served.version] = served
+        return served
 
     def versions(self, name: str) -> list[str]:
         if name not in self._models:

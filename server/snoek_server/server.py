@@ -15,7 +15,7 @@ from threadpoolctl import threadpool_limits
 
 from snoek_engine import available_cores
 from snoek_server import addresses, banner, grpc_api, rest_api
-from snoek_server.backends import backend_named
+from snoek_server.backends import Hardware
 from snoek_server.console import say
 from snoek_server.discovery import find_models
 from snoek_server.repository import Repository
@@ -43,7 +43,8 @@ def run(settings: Settings) -> None:
 
 async def _serve(settings: Settings) -> None:
     threads = settings.threads or available_cores()
-    repository = Repository(find_models(settings.path), backend_named(settings.backend), threads)
+    hardware = Hardware.find(settings.backend, threads, settings.precision)
+    repository = Repository(find_models(settings.path), hardware)
     scheduler = Scheduler(threads)
     tickets = Tickets(Store(settings.ticket_seconds, settings.ticket_bytes))
     sequences = Sequences(Store(settings.sequence_seconds, settings.sequence_bytes))

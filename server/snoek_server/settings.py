@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Literal
 
 from snoek_proto import SnoekError
 
@@ -18,6 +19,7 @@ class Settings:
     grpc_port: int
     threads: int | None  # None is every available core
     backend: str
+    precision: Literal["exact", "fast"]
     allow_unauthenticated: bool
     ticket_seconds: float
     ticket_bytes: int

@@ -23,3 +23,10 @@ def pytest_runtest_setup(item):
 @pytest.fixture(params=["reference", "cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
 def backend(request):
     return request.param
+
+
+@pytest.fixture(autouse=True)
+def definitions_run_on_cupy(caplog):
+    """The host takes over where CuPy fails, which would hide a definition that is not portable."""
+    yield
+    assert not [x.message for x in caplog.get_records("call") if "ran on the host" in x.message]

@@ -212,7 +212,7 @@ def sentence(rng, rows, length):
 @pytest.mark.parametrize(("backend", "token_step"), [("reference", 1), ("cpu", 1), ("cpu", 128)])
 @pytest.mark.parametrize("mask", MASKS.values(), ids=MASKS)
 def test_different_lengths_share_one_run(mask, backend, token_step, monkeypatch):
-    monkeypatch.setattr(Backend, "token_step", token_step)
+    monkeypatch.setattr(Backend, "spare_tokens", lambda _, tokens: -tokens % token_step)
     model, rng = encoder(mask), np.random.default_rng(1)
     pool = pool_of(model, backend)
     calls = [sentence(rng, *shape) for shape in [(1, 5), (3, 1), (2, 70), (1, 5), (40, 17)]]

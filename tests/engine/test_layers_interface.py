@@ -19,7 +19,6 @@ from snoek_engine import (
     RecurrentState,
     StaleTensor,
     Tensor,
-    Unavailable,
     adjust_pad_to_pool,
     create_backend,
     create_worker,
@@ -104,11 +103,6 @@ def test_an_index_out_of_range_is_refused(ops):
 def test_a_negative_default_adjustment_crops(ops):
     kernel = np.arange(5).reshape(1, 5, 1, 1)
     assert ops.conv2d_trans(1, kernel, 0, [3, 1]).numpy().ravel().tolist() == [0, 1, 2, 3]
-
-
-def test_a_backend_that_is_missing_says_so():
-    with pytest.raises(Unavailable, match="CUDA"):
-        create_backend("cuda")
 
 
 @pytest.mark.parametrize("x", [[1, 7, 6, 3], np.ones((1, 7, 6, 3)), Tensor(np.ones((1, 7, 6, 3)))])

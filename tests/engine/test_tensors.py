@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from snoek_engine import Allocator, Buffer, StaleTensor, Tensor, Unavailable
+from snoek_engine import Allocator, Buffer, StaleTensor, Tensor
 
 
 @pytest.fixture
@@ -54,8 +54,6 @@ def test_a_buffer_that_cannot_serve_is_refused(values):
             move(Buffer(23))
     with pytest.raises(ValueError, match="contiguous"):
         Buffer(values.T)
-    with pytest.raises(Unavailable, match="no CUDA backend"):
-        Tensor(values).upload_to_device("gpu")
 
 
 def counts(allocator):

@@ -13,7 +13,6 @@ from snoek_engine import (
     BackendType,
     DeviceType,
     InvalidInput,
-    Unavailable,
     WorkerConfig,
     WorkerPool,
     available_cores,
@@ -77,8 +76,6 @@ def test_bad_inputs_are_named_even_after_good_ones(inputs, message):
 def test_choosing_a_backend():
     model = load_model(LAYER)
     assert create_worker(model).backend == create_worker(model, device="cpu").backend == "cpu"
-    with pytest.raises(Unavailable, match="no CUDA backend"):
-        create_worker(model, device="gpu")
     with pytest.raises(ValueError, match="does not run on device 'gpu'"):
         create_worker(model, "cpu", device="gpu")
 

@@ -27,7 +27,6 @@ FAILURES = {
     "inputs of another kind": ([MODEL, "--inputs", MODEL], "not a readable .npy, .npz or JSON"),
     "unknown backend": ([MODEL, "--against", "tpu"], "--against needs"),
     "one backend twice": ([MODEL, "--against", "cpu"], "needs two backends"),
-    "no GPU backend": ([MODEL, "--backend", "cuda"], "no CUDA backend"),
 }
 
 

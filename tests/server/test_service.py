@@ -6,6 +6,7 @@ import httpx
 import pytest
 
 from snoek_engine import BackendType
+from snoek_server.backends import Hardware
 from snoek_server.discovery import find_models
 from snoek_server.repository import Repository
 from snoek_server.rest_api import create_app
@@ -23,7 +24,7 @@ BODY = {"inputs": [{"name": "x", "datatype": "FP32", "shape": [1, 2], "data": [1
 def repository(tmp_path):
     for name in "ab":
         write_model(tmp_path / f"{name}.onnx")
-    return Repository(find_models(tmp_path), BackendType.REFERENCE, threads=1)
+    return Repository(find_models(tmp_path), Hardware(BackendType.REFERENCE, threads=1))
 
 
 @pytest.fixture

@@ -2,6 +2,7 @@
 
 import threading
 from abc import ABC, abstractmethod
+from contextlib import AbstractContextManager, nullcontext
 from functools import cache
 from types import SimpleNamespace
 from typing import Any
@@ -11,12 +12,11 @@ import numpy as np
 import onnx_ir as ir
 
 from snoek_engine.config import BackendType, WorkerConfig
-from snoek_engine.devices import NO_CUDA, DeviceType
+from snoek_engine.devices import DeviceType, load_cupy
 from snoek_engine.model import Model
 from snoek_engine.operators import Array
 from snoek_engine.program import Program, interpret
 from snoek_engine.tensor import as_array
-from snoek_proto import Unavailable
 
 
 def best_backend_for(device: DeviceType | str) -> BackendType:
@@ -40,7 +40,6 @@ def choose_backend(
 
 class Backend(ABC):
     array_types: tuple[type, ...] = (np.ndarray,)  # what its programs take as they are
-    token_step = 1  # a packed batch is filled up to a multiple of this, so that its shapes repeat
 
     def __init__(self) -> None:
         self._programs: WeakKeyDictionary[Model, Program] = WeakKeyDictionary()
@@ -60,6 +59,19 @@ class Backend(ABC):
     def empty(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
         """Host memory to assemble a batch in."""
         return np.empty(shape, dtype)
+
+    def spare_tokens(self, tokens: int) -> int:
+        """How many to add to a packed batch, so that its shapes repeat."""
+        return 0
+
+    def keeping_outputs(self, workspace: Any) -> AbstractContextManager[None]:
+        """Inside, runs in that workspace leave their outputs on the backend's device."""
+        return nullcontext()
+
+    def forget(self, model: Model) -> None:
+        """Drop the model's program, which the workers that have it keep."""
+        with self._lock:
+            self._programs.pop(model, None)
 
     @abstractmethod
     def compile(self, graph: ir.Graph) -> Program: ...
@@ -88,15 +100,18 @@ def backend_of(kind: BackendType, config: WorkerConfig | None = None) -> Backend
         if kind is not BackendType.CUDA:
             return _start(kind)
         config = config or WorkerConfig()
-        return _start(kind, config.precision == "fast", config.gpus)
+        return _start(kind, config.precision == "fast", config.gpus or (0,))
 
 
 @cache
-def _start(kind: BackendType, fast: bool = False, gpus: tuple[int, ...] = ()) -> Backend:
+def _start(kind: BackendType, fast: bool = False, gpus: tuple[int, ...] = (0,)) -> Backend:
     if kind is BackendType.REFERENCE:
         return ReferenceBackend()
     if kind is BackendType.CPU:
         from snoek_engine.backends.cpu.backend import CpuBackend
 
         return CpuBackend()
-    raise Unavailable(NO_CUDA)
+    load_cupy()
+    from snoek_engine.backends.cuda.runtime.backend import CudaBackend
+
+    return CudaBackend(fast, gpus)

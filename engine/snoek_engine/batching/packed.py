@@ -45,7 +45,7 @@ class Packed(Step):
             self._head.extend(values, workspace)
 
         lengths = [length for rows, length in sizes for _ in range(rows * bool(length))]
-        lengths.append(spare := -sum(lengths) % self._backend.token_step)
+        lengths.append(spare := self._backend.spare_tokens(sum(lengths)))
         lengths += [0] * (SEQUENCE_STEP - 1 - (len(lengths) - 1) % SEQUENCE_STEP)
         given = [self._pack(tokens, groups, sizes, spare) for tokens in self._entries]
         given += [_pack_mask(mask, groups, sizes, lengths, workspace.limit) for mask in self._masks]

@@ -44,9 +44,12 @@ class Member:
 class Stored(Protocol):
     """A constant in a backend's memory."""
 
-    shape: Shape
-    dtype: np.dtype[Any]
-    address: int
+    @property
+    def shape(self) -> Shape: ...
+    @property
+    def dtype(self) -> np.dtype[Any]: ...
+    @property
+    def address(self) -> int: ...
 
 
 class Store(Protocol):

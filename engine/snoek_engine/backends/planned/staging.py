@@ -32,11 +32,10 @@ class Staging:
         stages: defaultdict[int, list[Member]] = defaultdict(list)
         stage_of: dict[ir.Value, int] = {}
         last_stage: dict[ir.Value, int] = {}
-        sizes: set[ir.Value] = set()
+        sizes = size_values(graph)
         for node in graph:
             read = operands(node)
-            measures = node.op_type in ("Shape", "Size") and read[0].const_value is None
-            on_sizes = measures or _is_size_arithmetic(node, sizes)
+            measures, on_sizes = _measures(node), node.outputs[0] in sizes
             step = HostStep(node, self.program)
             lowered = None if on_sizes else self.lowerings.lower(node, self.weights)
             member = Member(node, step, lowered, measures)
@@ -50,7 +49,6 @@ class Staging:
                 stage |= 1
             stages[stage].append(member)
             stage_of |= dict.fromkeys(node.outputs, stage)
-            sizes.update(node.outputs if on_sizes else ())
             last_stage |= {value: max(stage, last_stage.get(value, 0)) for value in read}
 
         steps: list[Step] = []
@@ -71,6 +69,19 @@ class Staging:
             planner = self.planner(members, inputs, outputs, self.weights)
             steps.append(Segment(planner, self.by_definition))
         return program_of(graph, steps)
+
+
+def size_values(graph: ir.Graph) -> set[ir.Value]:
+    """The values that follow from shapes alone, and so are known while planning."""
+    sizes: set[ir.Value] = set()
+    for node in graph:
+        if _measures(node) or _is_size_arithmetic(node, sizes):
+            sizes.update(node.outputs)
+    return sizes
+
+
+def _measures(node: ir.Node) -> bool:
+    return node.op_type in ("Shape", "Size") and operands(node)[0].const_value is None
 
 
 def _is_size_arithmetic(node: ir.Node, sizes: set[ir.Value]) -> bool:

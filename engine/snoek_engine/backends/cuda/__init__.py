@@ -1,0 +1,1 @@
+"""The CUDA backend. Lowering and planning need no GPU; only `runtime/` imports CUDA libraries."""

@@ -1,0 +1,48 @@
+// Softmax, layer norm and reductions. A block takes one row.
+
+// The same as `across`, over the whole block.
+template <class Combine> __device__ float across_block(float value, int from, Combine combine) {
+    __shared__ float warps[1024];
+    warps[threadIdx.x] = across(value, from, 32, combine);
+    __syncthreads();
+    value = warps[threadIdx.x % 32];
+    for (int i = threadIdx.x % 32 + 32; i < blockDim.x; i += 32) value = combine(value, warps[i]);
+    __syncthreads();
+    return value;
+}
+
+#define EACH_COLUMN for (i64 i = threadIdx.x; i < columns; i += blockDim.x)
+
+KERNEL softmax(const float* x, float* y, i64 columns) {
+    x += blockIdx.x * columns, y += blockIdx.x * columns;
+    float top = -INF, total = 0;
+    EACH_COLUMN top = larger(top, x[i]);
+    top = across_block(top, 1, Largest());
+    EACH_COLUMN total += expf(x[i] - top);
+    total = across_block(total, 1, Sum());
+    EACH_COLUMN y[i] = expf(x[i] - top) / total;
+}
+
+KERNEL layer_norm(
+    const float* x, float* y, const float* scale, const float* bias, i64 columns, double epsilon
+) {
+    x += blockIdx.x * columns, y += blockIdx.x * columns;
+    float sum = 0, squares = 0;
+    EACH_COLUMN sum += x[i];
+    const float mean = across_block(sum, 1, Sum()) / columns;
+    EACH_COLUMN squares += (x[i] - mean) * (x[i] - mean);
+    const float factor = 1 / sqrtf(across_block(squares, 1, Sum()) / columns + (float)epsilon);
+    EACH_COLUMN y[i] = (x[i] - mean) * factor * scale[i] + (bias ? bias[i] : 0);
+}
+
+// y[outer][inner] from x[outer][count][inner]. A block takes `width` of the inner positions.
+KERNEL reduce(const float* x, float* y, i64 count, i64 inner, i64 width, i64 largest, double divisor) {
+    const unsigned blocks = (inner + width - 1) / width, outer = blockIdx.x / blocks;
+    const i64 column = blockIdx.x % blocks * width + threadIdx.x % width;
+    auto combine = [=](float a, float b) { return largest ? larger(a, b) : a + b; };
+    float value = largest ? -INF : 0;
+    for (i64 i = threadIdx.x / width; i < count && column < inner; i += blockDim.x / width)
+        value = combine(value, x[(outer * count + i) * inner + column]);
+    value = across_block(value, width, combine);
+    if (threadIdx.x < width && column < inner) y[outer * inner + column] = value / (float)divisor;
+}

@@ -1,0 +1,1 @@
+"""Plays plans on a GPU, through CuPy, cuBLASLt and cuDNN."""

@@ -1,0 +1,77 @@
+"""What `auto` means: the GPU, but only for a model that it is seen to run rightly and faster."""
+
+from statistics import median
+from time import perf_counter
+from typing import NamedTuple
+
+import numpy as np
+
+from snoek_engine.backends import backend_of
+from snoek_engine.comparison import relative_error
+from snoek_engine.config import BackendType, WorkerConfig
+from snoek_engine.devices import load_cupy
+from snoek_engine.model import Model
+from snoek_engine.operators import Array
+from snoek_engine.worker import Worker
+from snoek_proto import InvalidInput, TensorInfo, Unavailable
+
+TOLERANCES = {"exact": 1e-3, "fast": 3e-2}
+LENGTH = 32  # of the sample's variable axes, other than the first
+LEAST_GPU_TIME = 100e-6  # seconds: about what a run costs there before it computes anything
+WARM_RUNS, TIMED_RUNS = 2, 5
+
+
+class Choice(NamedTuple):
+    backend: BackendType
+    reason: str
+
+
+def fastest_backend(model: Model, config: WorkerConfig | None = None) -> Choice:
+    """Try one random request on the CPU and on the GPU. Neither program is kept."""
+    config = (config or WorkerConfig()).model_copy(update={"take_over_weights": False})
+    try:
+        load_cupy()
+        return _race(model, config)
+    except Unavailable as error:
+        return Choice(BackendType.CPU, str(error).rstrip("."))
+    except InvalidInput:
+        return Choice(BackendType.CPU, "it refuses random inputs, so the GPU cannot be checked")
+
+
+def _race(model: Model, config: WorkerConfig) -> Choice:
+    rng = np.random.default_rng(0)
+    inputs = {info.name: _sample(info, rng) for info in model.inputs}
+    expected, on_cpu = _trial(model, BackendType.CPU, config, inputs)
+    if on_cpu < LEAST_GPU_TIME:
+        return Choice(BackendType.CPU, f"it takes only {on_cpu * 1e3:.3f} ms")
+    outputs, on_gpu = _trial(model, BackendType.CUDA, config, inputs)
+    error = max(map(relative_error, outputs.values(), expected.values()))
+    if error > TOLERANCES[config.precision]:
+        return Choice(BackendType.CPU, f"the GPU's answers differ by {error:.2g} of their scale")
+    times = f"{on_gpu * 1e3:.2f} ms on the GPU, {on_cpu * 1e3:.2f} ms on the CPU"
+    return Choice(BackendType.CUDA if on_gpu < on_cpu else BackendType.CPU, times)
+
+
+def _trial(
+    model: Model, kind: BackendType, config: WorkerConfig, inputs: dict[str, Array]
+) -> tuple[dict[str, Array], float]:
+    times = []
+    try:
+        with Worker(model, kind, config) as worker:
+            for _ in range(WARM_RUNS + TIMED_RUNS):
+                start = perf_counter()
+                outputs = worker.execute_and_wait(inputs, seed=0)
+                times.append(perf_counter() - start)
+    finally:
+        backend_of(kind, config).forget(model)
+    return outputs, median(times[WARM_RUNS:])
+
+
+def _sample(info: TensorInfo, rng: np.random.Generator) -> Array:
+    """Ones suit masks, indices and lengths alike."""
+    sizes = enumerate(info.shape or ())
+    shape = [size if isinstance(size, int) else LENGTH if axis else 1 for axis, size in sizes]
+    dtype = info.datatype.numpy
+    if dtype.hasobject:
+        return np.full(shape, b"1", dtype)
+    return np.asarray(rng.random(shape) if dtype.kind == "f" else np.ones(shape), dtype)
