@@ -6,7 +6,7 @@ MODELS ?= examples/models
 BIN = $(VENV)/bin
 INSTALL = $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable
 
-.PHONY: serve test lint format benchmark proto constraints
+.PHONY: serve test lint format benchmark gpu proto constraints
 
 serve: $(VENV)/.installed
 	$(BIN)/snoek serve "$(MODELS)"
@@ -26,6 +26,12 @@ format: $(VENV)/.installed-dev
 
 benchmark: $(VENV)/.installed
 	$(BIN)/python -m benchmarks
+
+# Everything that needs a GPU. The benchmark comes first, since it builds the real models.
+gpu: $(VENV)/.installed-dev
+	$(INSTALL) ".[cuda]"
+	$(BIN)/python -m benchmarks --gpu --threads 4
+	$(BIN)/python -m pytest -m gpu
 
 # After a change to inference.proto.
 proto: $(VENV)/.installed-dev

@@ -27,6 +27,7 @@ def main() -> int:
     parser.add_argument(
         "--seconds", type=float, default=2, help="of timing per engine and sample (default: 2)"
     )
+    parser.add_argument("--gpu", action="store_true", help="time the CUDA backend instead")
     options = parser.parse_args()
     policies = sorted(options.policies.glob("*.onnx")) if options.policies else []
     if options.policies and not policies:
@@ -41,13 +42,13 @@ def main() -> int:
     os.environ.update(HF_HUB_DISABLE_TELEMETRY="1", ORT_DISABLE_TELEMETRY="1")
     if missing:
         build(missing, models)
-    sys.path.insert(0, str(install_peers()))
+    sys.path.insert(0, str(install_peers("gpu-peers" if options.gpu else "peers")))
+    from benchmarks import gpu, report
     from benchmarks.cases import stored_case
     from benchmarks.policies import policy_cases
-    from benchmarks.report import report
 
     cases = chain((stored_case(models / name) for name in names), policy_cases(policies))
-    return report(cases, options.threads, options.seconds)
+    return (gpu if options.gpu else report).report(cases, options.threads, options.seconds)
 
 
 def build(names: list[str], models: Path) -> None:
@@ -59,9 +60,9 @@ def build(names: list[str], models: Path) -> None:
     run(python, "-m", "benchmarks.zoo", models, *names)
 
 
-def install_peers() -> Path:
+def install_peers(kind: str) -> Path:
     """The folder that holds the pinned peers."""
-    folder, pins = PACKAGES / "peers", HERE / "requirements-peers.txt"
+    folder, pins = PACKAGES / kind, HERE / f"requirements-{kind}.txt"
     installed = folder / pins.name
     if not installed.exists() or installed.read_text() != pins.read_text():
         install(sys.executable, pins.name, "--no-deps", "--upgrade", "--target", folder)

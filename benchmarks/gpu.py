@@ -68,8 +68,6 @@ def report(cases: Iterable[Case], threads: int, seconds: float) -> int:
                 cells = f"{ours * 1e3:.3f} | {theirs * 1e3:.3f} | {theirs / ours:.2f}"
                 cells += "".join(f" | {error:.0e}" for error in errors)
                 print(f"| {case.name} | {precision} | {batch} | {cells} |", flush=True)
-                tolerance = max(
-                    getattr(checker, "tolerance", 1e-4), FAST_TOLERANCE * (precision == "fast")
-                )
-                wrong += not errors[0] <= tolerance
+                limit = checker.tolerance.limit(errors[1])
+                wrong += not errors[0] <= max(limit, FAST_TOLERANCE * (precision == "fast"))
     return int(wrong > 0)

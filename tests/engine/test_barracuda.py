@@ -302,7 +302,6 @@ def without_noise(name):
 
 
 @needs_policies
-@pytest.mark.parametrize("backend", ["reference", "cpu"])
 @pytest.mark.parametrize("name", NAMES)
 def test_policies_give_the_expected_values(name, backend):
     model = load_model(POLICIES / name)

@@ -35,9 +35,9 @@ IMAGE, KERNEL, BIAS = np.ones((2, 4, 5, 3)), np.ones((2, 2, 3, 6)), np.ones(6)
 DRAWS = 40_000
 
 
-@pytest.fixture(params=["reference", "cpu"])
-def ops(request):
-    return create_backend(request.param, seed=1)
+@pytest.fixture
+def ops(backend):
+    return create_backend(backend, seed=1)
 
 
 MISTAKES = [

@@ -25,11 +25,6 @@ ONE_AGENT_ONLY = "ObsoleteRecurrent-test.onnx"  # its state reaches the LSTM wit
 AGENTS = 4000
 
 
-@pytest.fixture(params=["reference", "cpu"])
-def backend(request):
-    return request.param
-
-
 @cache
 def load(file):
     return load_model(FOLDER / file)

@@ -177,6 +177,12 @@ def test_integers_wrap_and_compare_as_in_numpy(check, rng, dtype):
     check(nodes, inputs, outputs="yh")
 
 
+def test_quantising_is_part_of_a_chain(check):
+    x = np.float32([*np.arange(-600, 600) / 8, np.nan, np.inf])
+    nodes = "y = QuantizeLinear(x, step, zero) z = DequantizeLinear(y, step, zero)"
+    check(nodes, {"x": x}, {"step": 0.25, "zero": np.int8(-3)}, outputs="yz")
+
+
 @pytest.mark.parametrize("op", ["Max(x, z)", "Min(z, x)", "ReduceMax(x)", "Softmax(x)"])
 def test_nan_is_never_dropped(check, rng, op):
     x = normal(rng, 3, 70)

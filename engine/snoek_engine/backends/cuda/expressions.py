@@ -102,9 +102,11 @@ def expression(node: ir.Node) -> tuple[str, Sequence[ir.Value]] | None:
     code = FOR_ANY_TYPE.get(name) or (FOR_FLOATS.get(name) if types <= {FLOAT, BOOL} else None)
     if name in ("Max", "Min", "Sum") and len(operands) != 2:
         return None
-    # A cast of a float that is out of range gives another integer than on the host.
     if name == "Cast" and operands[0].dtype == FLOAT and node.outputs[0].dtype not in (FLOAT, BOOL):
-        return None
+        code = "(i64){0}"  # so that a narrow type wraps as on the host, and does not saturate
+    if name == "Levels" and types == {FLOAT}:
+        low, high = (_literal(attributes(node)[end]) for end in ("low", "high"))
+        code = f"zero_if_nan(clip(rintf({{0}} / {{1}}) + {{2}}, {low}, {high})) - {{2}}"
     return None if code is None else (code, operands)
 
 

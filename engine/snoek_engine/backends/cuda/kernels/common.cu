@@ -12,6 +12,7 @@ __device__ unsigned thread_index() { return blockIdx.x * blockDim.x + threadIdx.
 template <class T> __device__ T larger(T a, T b) { return a > b || a != a ? a : b; }
 template <class T> __device__ T smaller(T a, T b) { return a < b || a != a ? a : b; }
 __device__ float clip(float x, float low, float high) { return smaller(larger(x, low), high); }
+__device__ float zero_if_nan(float x) { return x != x ? 0 : x; }
 __device__ float sigmoid(float x) { return 1 / (1 + expf(-x)); }
 
 // Nested loops over several tensors, innermost first: a size, then a stride for each tensor.

@@ -55,7 +55,7 @@ class _Steps:
             on_floats(weights, "return v0 * v1 + v2;", 3),
             weights.source("rows"),
         )
-        self._clear = given["zero_nan"] and on_floats(weights, "return v0 != v0 ? 0 : v0;", 1)
+        self._clear = given["zero_nan"] and on_floats(weights, "return zero_if_nan(v0);", 1)
 
     def add(
         self, tape: Tape, query: View, key: View, value: View, mask: View | None, out: View
