@@ -31,7 +31,9 @@ def stored_case(folder: Path) -> Case:
     files = sorted((folder / "samples").glob("*.npz"), key=lambda file: file.stat().st_size)
     stored = {file.stem: dict(np.load(file)) for file in files}
     seen = {timing.shapes_of(feed) for feed in stored.values()}
-    first = model.inputs[0].name
+    first, contract = model.inputs[0].name, model.inputs.copy()
+    if contract[0].shape[0] is None:  # skl2onnx leaves the batch axis without a name
+        contract.set_shape(0, ("batch", *contract[0].shape[1:]))
 
     def variants(feed: Feed) -> list[Feed]:
         """Only the first input varies: the others are masks, lengths and settings."""
@@ -41,7 +43,7 @@ def stored_case(folder: Path) -> Case:
         Sample(
             name,
             variants(feed),
-            map(variants, timing.unseen_shapes(feed, model.inputs, seen)),
+            map(variants, timing.unseen_shapes(feed, contract, seen)),
         )
         for name, feed in stored.items()
     ]

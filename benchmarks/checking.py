@@ -27,10 +27,9 @@ class Checker:
 
     def error(self, engine: Engine, feeds: list[Feed]) -> float:
         """The largest error in an output that is not sampled."""
-        shares = [0.0]
+        shares, varying = [0.0], self._varying(feeds[0])
         for feed in feeds:
             got, expected = self._run(engine, feed), self._run(self._oracle, feed)
-            varying = self._varying(feed)
             for name, right in expected.items():
                 if got[name].shape != right.shape and varying.get(name) != "shape":
                     return np.inf

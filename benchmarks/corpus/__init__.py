@@ -6,6 +6,7 @@ FAMILIES = {
     "tensorflow": ("keras-detector", "keras-lstm", "keras-unet"),
     "tabular": (
         *("sklearn-svm", "sklearn-columns", "sklearn-neighbours", "sklearn-isolation"),
+        "sklearn-text",
         *("xgboost-classifier", "xgboost-regressor", "lightgbm-classifier", "lightgbm-regressor"),
     ),
     "optimized": (

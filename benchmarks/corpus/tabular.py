@@ -16,13 +16,15 @@ from sklearn import datasets
 from sklearn.compose import make_column_transformer
 from sklearn.decomposition import PCA
 from sklearn.ensemble import GradientBoostingClassifier, IsolationForest
+from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.impute import SimpleImputer
+from sklearn.linear_model import LogisticRegression
 from sklearn.neighbors import KNeighborsClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 from sklearn.svm import SVC
 
-from benchmarks.samples import Samples, split
+from benchmarks.samples import TEXTS, Samples, split
 
 HELD_OUT = 64
 
@@ -70,6 +72,15 @@ def sklearn_columns(path: Path) -> Samples:
     feed = {name: np.array(frame[[name]].to_numpy()[:HELD_OUT]) for name in frame}
     feed["sugar"] = feed["sugar"].astype(str)
     return {"single": {name: rows[:1] for name, rows in feed.items()}, "batch": feed}
+
+
+def sklearn_text(path: Path) -> Samples:
+    """Tells questions from statements. The C locale is the one that every machine has."""
+    texts = np.array(TEXTS)[:, None]
+    pipeline = make_pipeline(TfidfVectorizer(ngram_range=(1, 2)), LogisticRegression())
+    pipeline.fit(TEXTS[8:], [not text.endswith(".") for text in TEXTS[8:]])
+    onnx.save(to_onnx(pipeline, texts[:1], options={TfidfVectorizer: {"locale": "C"}}), path)
+    return split("X", texts[:8])
 
 
 def booster(estimator: Any, data: Any, path: Path, **options: Any) -> Samples:

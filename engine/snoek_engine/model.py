@@ -96,7 +96,8 @@ class Model:
         """Write the model as one ONNX file: as it was read, not as it was simplified."""
         model = self._held()[0].clone()
         for value, info in zip(dict.fromkeys(model.graph.outputs), self.outputs, strict=True):
-            if value.dtype is None:  # an inner value: ONNX wants every output declared
+            # An inner value: ONNX wants every output declared. A ZipMap's is no tensor in a file.
+            if value.dtype is None and value.name not in self.labels:
                 value.dtype = ir.DataType.from_numpy(info.datatype.numpy)
                 value.shape = None if info.shape is None else ir.Shape(info.shape)
         Path(path).write_bytes(ir.to_proto(model).SerializeToString())

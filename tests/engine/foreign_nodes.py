@@ -46,7 +46,7 @@ def one_node(domain, op_type, *operands, outputs="y", version=1, standard=17, **
 
 
 def as_served(output):
-    """One of ONNX Runtime's outputs as Snoek gives it: maps as rows, and text as bytes."""
+    """One of ONNX Runtime's outputs as served: text as bytes, and maps (sorted by key) as rows."""
     if isinstance(output, list):
         return np.array([list(row.values()) for row in output], np.float32)
     return np.vectorize(str.encode, [object])(output) if output.dtype == object else output

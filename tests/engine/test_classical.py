@@ -118,6 +118,11 @@ def encoder(x, **given):
     return one_node(ML, "LabelEncoder", x, version=given.pop("version", 2), **given)
 
 
+def tokenizer(x, **changed):
+    given = {"mark": 0, "mincharnum": 1, "pad_value": "#", "tokenexp": "[a-zA-Z0-9_]+"}
+    return one_node(MICROSOFT, "Tokenizer", np.array(x, object), **given | changed)
+
+
 TREES = {
     **{f"trees by {f}": regressor(aggregate_function=f) for f in ("SUM", "AVERAGE", "MIN", "MAX")},
     "trees with a base": regressor(base_values=floats(3), post_transform="SOFTMAX"),
@@ -185,6 +190,9 @@ OTHERS = {
         )
         for x in (WORDS, np.int64(X))
     },
+    "tokens": tokenizer(["A cat's café, no_2", "", "#!"]),
+    "long tokens": tokenizer([["é éé a,b"], ["xyz\nw"]], tokenexp="[^ ,]+", mincharnum=2),
+    "no tokens": tokenizer(["?", ""]),
     "first encoder": encoder(WORDS, version=1, classes_strings=["é", "a"]),
     "words to floats": encoder(WORDS, keys_strings=["a", ""], values_floats=[1.5, 2.0]),
     "NaN as a key": encoder(
@@ -219,12 +227,15 @@ def test_float_features_meet_double_thresholds_exactly():
     assert_close(got, expected)
 
 
-def test_a_zip_map_is_a_tensor_with_labels():
-    data, inputs = one_node(ML, "ZipMap", X, classlabels_strings=["d", "c", "é", "a"])
+def test_a_zip_map_is_a_tensor_with_labels(tmp_path):
+    data, inputs = one_node(ML, "ZipMap", X, classlabels_strings=["a", "b", "d", "é"])
     model = load_model(data)
-    assert model.labels == {"y": ("d", "c", "é", "a")}
+    assert model.labels == {"y": ("a", "b", "d", "é")}
     assert model.outputs["y"].shape[1] == 4
     np.testing.assert_array_equal(worker_of(data).execute_and_wait(inputs)["y"], X)
+    model.save(tmp_path / "saved.onnx")
+    assert load_model(tmp_path / "saved.onnx").labels == model.labels
+    check(tmp_path / "saved.onnx", inputs)
 
 
 def test_a_zip_map_cannot_be_read_by_a_node():
@@ -281,6 +292,8 @@ REFUSED = {
     "needs sizes, got -1": svm([1, 1, 1], vectors_per_class=[5, -1, -1]),
     "the type of the keys": encoder(X, keys_int64s=[1], values_int64s=[1]),
     "values needs 2 values": encoder(X, keys_floats=[1.0, 2.0], values_int64s=[1]),
+    "tokenexp='.a..b' is not": tokenizer(["a"], tokenexp="(a*)b"),
+    "tokenexp='.z-a.+' is not": tokenizer(["a"], tokenexp="[z-a]+"),
     "opset up to 5, got 6": one_node(ML, "Binarizer", X, version=6),
     "ai.onnx.ml.DictVectorizer is not": one_node(ML, "DictVectorizer", X),
 }

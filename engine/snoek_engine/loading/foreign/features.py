@@ -1,11 +1,13 @@
 """The `ai.onnx.ml` operators that prepare features and present results."""
 
+import re
 from typing import Any, Literal
 
 import numpy as np
 import onnx_ir as ir
+from pydantic import PositiveInt
 
-from snoek_engine.loading.foreign.registry import ML, translates
+from snoek_engine.loading.foreign.registry import MICROSOFT, ML, translates
 from snoek_engine.loading.foreign.scores import (
     FLOAT,
     INT64,
@@ -24,6 +26,8 @@ from snoek_engine.operators.arguments import Flag
 from snoek_engine.operators.ml.lookup import Keys
 
 STRING = ir.DataType.STRING
+# A run of one set of characters: Python matches that as RE2 does, and in linear time.
+PLAIN_RUN = re.compile(r"\[\^?(\w(-\w)?|[ '.,@#])+\]\+")
 
 
 def _per_feature(w: Writer, name: str, values: Floats | Array, x: ir.Value) -> ir.Value:
@@ -174,6 +178,26 @@ def label_encoder(
         check_length("default_tensor", default_tensor.ravel(), 1)
         default = default_tensor.item()
     return _mapped(w, x, keys, values, default)
+
+
+@translates(MICROSOFT, "Tokenizer")
+def tokenizer(
+    w: Writer,
+    x: ir.Value,
+    /,
+    *,
+    mincharnum: PositiveInt,
+    pad_value: str,
+    tokenexp: str,
+    mark: Literal[0] = 0,
+) -> ir.Value:
+    if x.dtype != STRING:
+        raise ValueError(f"input X needs type STRING, got {x.dtype}")
+    ranges = re.findall(r"(\w)-(\w)", tokenexp)
+    if not PLAIN_RUN.fullmatch(tokenexp) or any(first > last for first, last in ranges):
+        raise ValueError(f"attribute tokenexp={tokenexp!r} is not supported, only such as '[a-z]+'")
+    pattern = re.compile(tokenexp)
+    return w.fused("Tokens", [x], STRING, pattern=pattern, least=mincharnum, padding=pad_value)
 
 
 @translates(ML, "ZipMap")

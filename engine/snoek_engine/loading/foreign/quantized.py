@@ -103,7 +103,8 @@ def block_product(
     if zero_points is not None:
         zeros = array_of(zero_points, "zero_points")
         zeros = _unpacked(zeros, bits, n)[:, :blocks] if zeros.dtype == np.uint8 else zeros
-    groups = np.arange(k) // block_size if group_ids is None else array_of(group_ids, "g_idx")[:k]
+    groups = np.arange(k) // block_size if group_ids is None else array_of(group_ids, "g_idx")
+    groups = groups.ravel()[:k]
     if groups.dtype.kind != "i" or groups.shape != (k,) or not np.isin(groups, range(blocks)).all():
         raise ValueError(f"g_idx needs {k} numbers from 0 to {blocks - 1}")
     zeros, steps = (a.reshape(n, blocks).T.astype(np.float32)[groups] for a in (zeros, steps))
