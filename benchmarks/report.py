@@ -76,7 +76,7 @@ def measure(case: Case, threads: int, seconds: float) -> Iterator[tuple[str, str
         limit = checker.tolerance.limit(errors[PEERS[0]])
         for engine, run in contenders.items():
             if not (off := errors[engine]) <= limit:
-                yield engine, f"is off by {off:.1e} on {case.name} {name}, over {limit:.0e}"
+                yield engine, f"is off by {off:.1e} on {case.name} {name}, over {limit:.1e}"
             for output in checker.out_of_range(run, feeds):
                 yield engine, f"samples {output!r} out of range on {case.name} {name}"
 
