@@ -19,7 +19,7 @@ def run(
         Path | None,
         typer.Option("--output", "-o", help="An .npy, .npz or .json file, or - to print JSON."),
     ] = None,
-    backend: Annotated[str, typer.Option(help="As for `snoek serve`.")] = "auto",
+    backend: Annotated[str, typer.Option(help="cpu, cuda or reference.")] = "cpu",
     seed: Annotated[int | None, typer.Option(min=0, help="For a model that samples.")] = None,
 ) -> None:
     """Run a model once, on inputs from files."""
