@@ -32,10 +32,13 @@ def fastest_backend(model: Model, config: WorkerConfig | None = None) -> Choice:
     try:
         load_cupy()
         return _race(model, config)
-    except Unavailable as error:
-        return Choice(BackendType.CPU, str(error).rstrip("."))
     except InvalidInput:
         return Choice(BackendType.CPU, "it refuses random inputs, so the GPU cannot be checked")
+    except Exception as error:  # a broken CUDA install must not keep a model from the CPU
+        plain = isinstance(error, Unavailable)
+        return Choice(
+            BackendType.CPU, str(error).rstrip(".") if plain else f"the GPU gave {error!r}"
+        )
 
 
 def _race(model: Model, config: WorkerConfig) -> Choice:

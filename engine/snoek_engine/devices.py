@@ -27,8 +27,10 @@ def load_cupy() -> Any:
             f"CUDA needs Snoek's cuda extra ({', '.join(missing)} not found). "
             'In its checkout, run: pip install ".[cuda]"'
         )
-    import cupy
-
+    try:
+        import cupy
+    except ImportError as error:
+        raise Unavailable(f"CUDA needs CuPy, which does not load: {error}") from error
     if not (driver := cupy.cuda.runtime.driverGetVersion()):
         raise Unavailable("CUDA needs NVIDIA's driver, and none is installed.")
     try:

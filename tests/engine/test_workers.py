@@ -26,10 +26,8 @@ from tests.engine.graphs import assert_close, model_of, normal, worker_of
 rng = np.random.default_rng(0)
 W, X = normal(rng, 300, 300), normal(rng, 2, 300)
 LAYER = model_of("y = MatMul(x, w)", {"x": X}, {"w": W})
-BOTH = pytest.mark.parametrize("backend", ["reference", "cpu"])
 
 
-@BOTH
 def test_the_caller_owns_every_output(backend):
     nodes = "y = Relu(x) same = Identity(y) t = Transpose(x) c = Identity(w) s = Shape(x)"
     names = ["y", "same", "t", "c", "s", "x"]
@@ -47,7 +45,6 @@ def test_the_caller_owns_every_output(backend):
     assert_close(kept, expected)
 
 
-@BOTH
 def test_inputs_may_be_read_only_unaligned_or_strided(backend):
     worker = worker_of(LAYER, backend)
     unaligned = np.frombuffer(b"?" + X.tobytes(), np.float32, offset=1).reshape(X.shape)
@@ -131,7 +128,6 @@ def test_a_second_thread_on_one_worker_is_refused():
     assert intrusions
 
 
-@BOTH
 def test_workers_share_a_program_that_ends_with_its_model(backend):
     model = load_model(LAYER)
     first, second = create_worker(model, backend), create_worker(model, backend)
@@ -143,7 +139,6 @@ def test_workers_share_a_program_that_ends_with_its_model(backend):
     assert program() is None
 
 
-@BOTH
 def test_a_pool_gives_each_caller_its_own_answer(backend):
     def call(seed):
         x = normal(np.random.default_rng(seed), 1 + seed % 150, 300)
@@ -173,3 +168,9 @@ def test_the_core_count_follows_the_container_quota(tmp_path, monkeypatch, files
     for name, text in files.items():
         (tmp_path / name).write_text(text)
     assert available_cores(tmp_path) == (cores or 8)
+
+
+def test_a_constant_size_holds_on_an_empty_input(backend):
+    x = np.zeros((0, 4), np.float32)
+    model = model_of("y, i = TopK(x, k)", {"x": x}, {"k": np.array([3])})
+    assert worker_of(model, backend).execute_and_wait(x)["y"].shape == (0, 3)

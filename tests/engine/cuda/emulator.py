@@ -171,7 +171,7 @@ class Emulator(Backend):
         else:
             for (_, rows, columns), (step, down, over) in (x[2:4] for x in call[:3]):
                 assert step >= 0
-                assert (over == 1 and down >= columns) or (down == 1 and over >= rows)
+                assert down >= columns if over == 1 else (down == 1 and over >= rows)
             y = self._array(call.a) @ self._array(call.b)
             y += self._array(call.bias) if call.bias else 0
             y += (

@@ -54,7 +54,9 @@ def check(emulators, caplog):
 
 
 @pytest.mark.parametrize("fast", [False, True])
-@pytest.mark.parametrize(("rows", "depth", "columns"), [(1, 1, 1), (7, 19, 70), (300, 64, 32)])
+@pytest.mark.parametrize(
+    ("rows", "depth", "columns"), [(1, 1, 1), (3, 1, 8), (7, 19, 70), (300, 64, 32)]
+)
 def test_dense_layer_with_bias_residual_and_activation(check, rng, rows, depth, columns, fast):
     inputs = {"x": normal(rng, rows, depth), "r": normal(rng, rows, columns)}
     constants = {"w": normal(rng, depth, columns, scale=depth**-0.5), "b": normal(rng, columns)}
@@ -139,6 +141,11 @@ def test_pool(check, op, seed):
     _, spatial, window = random_window(rng, rng.integers(1, 3))
     ceil_mode = seed % 2 if "count" not in op else 0
     check(f"y = {op} ceil_mode = {ceil_mode}, {window}>(x)", {"x": normal(rng, 2, 5, *spatial)})
+
+
+def test_a_window_that_lies_wholly_in_the_padding(check, rng):
+    nodes = "y = AveragePool<kernel_shape = [2], dilations = [3], pads = [1, 1]>(x)"
+    check(nodes, {"x": normal(rng, 1, 2, 2)})
 
 
 @pytest.mark.parametrize("op", [*UNARY, "Ceil", "Cos", "Floor", "Round", "Sin", "Softplus"])
@@ -242,6 +249,10 @@ def test_tensors_made_from_sizes(check, rng, pads):
     """
     constants = {"one": np.array(1), "pads": ints(*pads), "fill": 2.5}
     check(nodes, {"x": normal(rng, 3, 5)}, constants, outputs="yzr")
+
+
+def test_plans_keep_no_large_range(check):
+    check("y = Range(one, n, one)", {"n": np.array(200_000)}, {"one": np.array(1)}, refused=True)
 
 
 ATTENTION = """

@@ -16,7 +16,6 @@ from snoek_engine import (
     Unavailable,
     WorkerConfig,
     WorkerPool,
-    create_backend,
     create_worker,
     fastest_backend,
     gpu_count,
@@ -147,9 +146,10 @@ def test_definitions_run_between_segments_and_results_share_nothing(rng, caplog)
     assert caplog.text == ""
 
 
-def test_immediate_layers(rng):
-    x = normal(rng, 2, 3, 3, 4)
-    np.testing.assert_allclose(create_backend("cuda").tanh(x), np.tanh(x), 1e-5)
+def test_a_type_that_cupy_lacks_leaves_a_segment_for_the_host(rng):
+    x = normal(rng, 3, 4)
+    model = model_of("a = Cast<to = 17>(x) b = Transpose(a) y = Cast<to = 1>(b)", {"x": x})
+    assert_close(*(worker_of(model, kind).execute_and_wait(x) for kind in ("cuda", "reference")))
 
 
 def test_an_index_out_of_range_in_a_definition_fails_one_request(rng):

@@ -24,6 +24,7 @@ from snoek_engine.backends.planned.views import Shape, View, loops
 from snoek_engine.operators import Array
 
 THREADS = 256
+MOST_CONSTANTS = 2**20  # bytes in one plan, of the hundreds that are kept
 MOST_ITEMS = 2**31 - 1  # kernels count in 32 bits
 STATUS = View(None, Region.STATUS.base, (), (), np.dtype(np.int32))
 ITEMS = {1: "char", 2: "short", 4: "int", 8: "i64"}  # by size, for moving any type
@@ -40,7 +41,8 @@ class Tape(Arena):
         self.constants = Block(Region.CONSTANTS)
 
     def constant(self, array: Array) -> View:
-        self._check(array.nbytes)
+        if self.constants.size + array.nbytes > MOST_CONSTANTS:
+            raise NoKernel("the plan would keep too much")
         return self.constants.store(array)
 
     def launch(

@@ -17,6 +17,8 @@ from snoek_engine.operators import Array
 from snoek_engine.program import HostStep, constant
 from snoek_proto import InvalidInput
 
+MAX_SIZES = 64  # values in a constant that takes part in arithmetic on sizes
+
 Form = tuple[Shape, np.dtype[Any], bytes | None]  # the bytes are there if they are read as sizes
 
 
@@ -145,6 +147,8 @@ class Values:
 
         def stand_in(value: ir.Value) -> Array:
             assert value.dtype is not None
+            if value.const_value is not None and value.const_value.size <= MAX_SIZES:
+                return value.const_value.numpy()  # a lowering may have read it as a size
             shape = (
                 self._shapes[value]
                 if value.const_value is None

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import onnx_ir as ir
 
 from snoek_engine.backends.planned.lowering import Lowerings
-from snoek_engine.backends.planned.planning import Member, Planner, Store
+from snoek_engine.backends.planned.planning import MAX_SIZES, Member, Planner, Store
 from snoek_engine.backends.planned.segment import Segment
 from snoek_engine.program import HostStep, Program, Step, operands, program_of
 
@@ -17,7 +17,6 @@ SIZE_ARITHMETIC = {
     *("ReduceProd", "Sqrt", "Sub", "Equal", "Greater", "Less", "Not", "Where"),
     *("Cast", "Concat", "Gather", "Identity", "Reshape", "Slice", "Split", "Squeeze", "Unsqueeze"),
 }
-MAX_SIZES = 64  # values in a constant that takes part in such arithmetic
 
 
 @dataclass(frozen=True)

@@ -86,7 +86,7 @@ KERNEL mean_pool(const float* x, float* y, Window w, i64 count, i64 counts_paddi
     if (thread_index() >= count) return;
     float sum = 0, taps = 0;
     each_tap(x, w, [&](float value, int, bool inside) { sum += value, taps += inside || counts_padding; });
-    y[thread_index()] = sum / taps;
+    y[thread_index()] = sum / larger(taps, 1.f);
 }
 
 // Winograd's F(4x4, 3x3) on the points 0, 1, -1, 2 and -2. The window has one position for each

@@ -66,6 +66,7 @@ class _Layer:
         elif filters.groups > 1 or (weights.fast and sliding):
             self._compute, self._stored = self._cudnn, _channels_last(weights, values)
             self._add = on_floats(weights, "return v0 + v1;", 2)
+            self._zero = weights.store(np.zeros((), np.float32))
         else:
             matrix = values.transpose(2, 3, 1, 0).reshape(-1, filters.columns)
             self._compute, self._stored = self._products, stored_matrix(weights, matrix)
@@ -94,14 +95,23 @@ class _Layer:
     def _cudnn(self, tape: Tape, x: View, slide: Window, out: View, residual: View | None) -> View:
         bias, y = self._finish.bias, as_images(out)
         fused = self._filters.groups == 1 and bias and self._finish.relu and residual is None
+        if slide.before != slide.after or x.address % 16:  # few of its kernels take either
+            x, slide = self._padded(tape, x, slide), replace(slide, before=(0, 0), after=(0, 0))
         x = tape.dense(x, CHANNELS_LAST)
-        x = tape.copy(x, tape.new(x.shape, CHANNELS_LAST)) if x.address % 16 else x
         tape.calls.append(Convolution(x, self._stored, y, slide, bias if fused else None))
         if fused:
             return out
         if bias is not None:
             tape.map(self._add, y, y, bias.with_axes((bias.size, 1, 1), (1, 0, 0)))
         return self._finish.after(tape, out, residual)
+
+    def _padded(self, tape: Tape, x: View, slide: Window) -> View:
+        sides = map(sum, zip(x.shape[2:], slide.before, slide.after, strict=True))
+        padded = tape.copy(self._zero, tape.new((*x.shape[:2], *sides), CHANNELS_LAST))
+        tape.copy(
+            x, padded.part(2, slide.before[0], x.shape[2]).part(3, slide.before[1], x.shape[3])
+        )
+        return padded
 
     def _products(
         self, tape: Tape, x: View, slide: Window, out: View, residual: View | None

@@ -34,7 +34,7 @@ def matrices(tape: Tape, x: View, shape: Shape) -> View:
 
 def stored_matrix(weights: Weights, matrix: Array) -> View:
     """A right operand. Tensor cores are fastest along the depth, and plain ones across it."""
-    if weights.fast:
+    if weights.fast and len(matrix) > 1:
         return weights.store(matrix.T[None]).transpose((0, 2, 1))
     return weights.store(matrix[None])
 

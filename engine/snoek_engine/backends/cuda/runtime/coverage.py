@@ -12,7 +12,7 @@ import onnx_ir as ir
 from snoek_engine.backends.cuda.calls import Region
 from snoek_engine.backends.cuda.runtime.workspace import Workspace
 from snoek_engine.backends.cuda.weights import Weights
-from snoek_engine.backends.planned.staging import MAX_SIZES
+from snoek_engine.backends.planned.planning import MAX_SIZES
 from snoek_engine.backends.planned.views import View
 from snoek_engine.devices import on_host
 from snoek_engine.operators import Array, definition

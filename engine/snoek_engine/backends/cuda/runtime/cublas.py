@@ -10,8 +10,9 @@ from functools import cache, lru_cache, partial
 from typing import Any, NamedTuple
 
 import numpy as np
-from nvmath import ComputeType, CudaDataType
+from nvmath import CudaDataType
 from nvmath.bindings import cublasLt as lt  # noqa: N813
+from nvmath.bindings.cublas import ComputeType
 
 from snoek_engine.backends.cuda.calls import Product
 from snoek_engine.backends.cuda.runtime.gpu import Lane, Prepared
@@ -100,10 +101,7 @@ def _method(
     described = _described(operation, ALIGNMENT * operation.biased)  # only its alignment is read
     pointers = (x.pointer for x in (described, *layouts, layouts[2], preference))
     best, found = lt.MatmulHeuristicResult(1), np.zeros(1, np.int32)
-    try:
-        lt.matmul_algo_get_heuristic(_handle(gpu), *pointers, 1, best.ptr, found.ctypes.data)
-    except LibraryError as error:
-        raise NoKernel(str(error)) from error
+    lt.matmul_algo_get_heuristic(_handle(gpu), *pointers, 1, best.ptr, found.ctypes.data)
     if not found[0]:
         raise NoKernel("cuBLASLt has no algorithm for these shapes")
     return layouts, best

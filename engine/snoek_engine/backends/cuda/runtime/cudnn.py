@@ -3,14 +3,18 @@
 import threading
 from collections.abc import Callable, Sequence
 from functools import lru_cache, partial
+from importlib import import_module
 from typing import Any
 
-import cudnn
+from cuda.pathfinder import load_nvidia_dynamic_lib
 
 from snoek_engine.backends.cuda.calls import Attention, Convolution
 from snoek_engine.backends.cuda.runtime.gpu import Lane, Prepared
 from snoek_engine.backends.planned.arena import NoKernel
 from snoek_engine.backends.planned.views import Shape, View
+
+load_nvidia_dynamic_lib("cudart")  # the frontend looks for it by name, and so not in pip's folders
+cudnn = import_module("cudnn")
 
 MOST_SCRATCH = 256 * 2**20
 KEPT = 1024
@@ -62,7 +66,7 @@ def _graph(gpu: int, fast: bool, build: Callable[..., Any], detail: Any, *layout
         graph.deselect_workspace_greater_than(MOST_SCRATCH)
         graph.check_support()
         graph.build_plans()
-    except (cudnn.cudnnGraphNotSupportedError, RuntimeError) as error:
+    except (cudnn.cudnnGraphNotSupportedError, RuntimeError, ValueError) as error:
         raise NoKernel(str(error)) from error
     return graph
 

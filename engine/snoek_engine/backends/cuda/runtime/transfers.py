@@ -17,7 +17,8 @@ CHUNK = 2 * 2**20
 MOST_COPIERS = 4
 BY_ADDRESS, PINNED = cupy.cuda.runtime.memcpyDefault, cupy.cuda.runtime.memoryTypeHost
 
-_lent: dict[int, int] = {}
+_lent: dict[int, int] = {}  # sizes by address
+_pooled: dict[int, int] = {}
 _lending = threading.Lock()
 _copiers = ThreadPoolExecutor(MOST_COPIERS, "snoek-copy")
 
@@ -30,8 +31,11 @@ def host_array(shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
     with _lending:
         if size + sum(_lent.copy().values()) > MOST_PINNED:  # finalisers take no lock
             return np.empty(shape, dtype)
+        if sum(_pooled.values()) > MOST_PINNED:  # the pool would keep blocks of every size
+            cupy.get_default_pinned_memory_pool().free_all_blocks()
+            _pooled.clear()
         memory = cupy.cuda.alloc_pinned_memory(size)
-        _lent[memory.ptr] = size
+        _lent[memory.ptr] = _pooled[memory.ptr] = size
     # Every view keeps `lease` alive, since numpy looks no further for a base than an array.
     lease = np.frombuffer(memory, np.uint8, size)
     weakref.finalize(lease, _give_back, memory)

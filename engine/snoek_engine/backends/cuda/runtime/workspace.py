@@ -1,9 +1,10 @@
 """A worker's stream and arena, and the playing of plans in them."""
 
+import logging
 import weakref
 from collections import OrderedDict
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
@@ -20,9 +21,12 @@ from snoek_engine.backends.planned.views import View
 from snoek_engine.config import WorkerConfig
 from snoek_engine.operators import Array
 
+log = logging.getLogger(__name__)
+
 GRAPHS_KEPT = 1024
 MOST_HEADROOM = 256 * 2**20
 ARENA_KEPT = 2**30  # a larger arena is given back once a whole run needs under a quarter of it
+CAPTURE_RETRY = 1000  # plays
 LEAST_CAPTURED = 3  # calls; fewer are launched as quickly one by one
 
 
@@ -41,9 +45,12 @@ class _Binding:
         """A shape that comes once is not worth a graph, and libraries set up on first use."""
         self.plays += 1
         if self.plays == 2 and len(self.calls) >= LEAST_CAPTURED:
-            # Another thread can spoil a capture, by waiting for the whole device.
-            with suppress(RuntimeError, cublas.LibraryError):
+            try:
                 self.graph = self._capture()
+            except (RuntimeError, cublas.LibraryError) as error:
+                # Another thread can spoil a capture, by waiting for the whole device.
+                log.warning("A CUDA graph was not captured, and will be tried again: %s", error)
+                self.plays = -CAPTURE_RETRY
         if self.graph is None:
             self._launch()
         else:
@@ -119,7 +126,8 @@ class Workspace:
     def _take(self, lane: Lane, output: View | Array, leaving: bool) -> Any:
         if not isinstance(output, View):
             return output.copy()
-        if leaving and not self.keeps_outputs:
+        # CuPy has only the types that are built into numpy.
+        if (leaving and not self.keeps_outputs) or output.dtype.isbuiltin != 1:
             return transfers.download(lane.address(output), output.shape, output.dtype, lane.stream)
         array = cupy.empty(output.shape, output.dtype)
         transfers.copy(array.data.ptr, lane.address(output), array.nbytes, lane.stream)
@@ -129,7 +137,8 @@ class Workspace:
         if plan not in self._bindings:
             try:
                 binding = self._bind(plan)
-            except NoKernel:
+            except (NoKernel, cublas.LibraryError) as error:
+                log.warning("A CUDA library refused a call: %s", error)
                 binding = None
             self._bindings[plan] = binding
             if len(self._bindings) > GRAPHS_KEPT:
