@@ -94,18 +94,32 @@ def _check_divisor(b: Array) -> None:
         raise ValueError("an integer divisor must not be zero, got 0")
 
 
+def _rest_toward_zero(a: Array, b: Array) -> Array:
+    """C's remainder. CuPy's fmod takes integers through float64, which lacks digits for some."""
+    xp = namespace(a)
+    if xp is np or is_float(a.dtype) or a.dtype.itemsize < 8:
+        return xp.fmod(a, b)
+    rest = a % b
+    return xp.where((rest != 0) & ((a < 0) != (b < 0)), rest - b, rest)
+
+
 @operator("Div")
 def div(a: Array, b: Array, /) -> Array:
     if is_float(a.dtype):
         return a / b
     _check_divisor(b)
-    return (a - namespace(a).fmod(a, b)) // b  # ONNX rounds toward zero, numpy down
+    return (a - _rest_toward_zero(a, b)) // b  # ONNX rounds toward zero, numpy down
 
 
 @operator("Mod")
 def mod(a: Array, b: Array, /, *, fmod: Flag = 0) -> Array:
     _check_divisor(b)
-    return namespace(a).fmod(a, b) if fmod else a % b
+    if fmod:
+        return _rest_toward_zero(a, b)
+    if (xp := namespace(a)) is np or not is_float(a.dtype):
+        return a % b
+    rest = xp.fmod(a, b)  # CuPy's % is a - floor(a / b) * b, which rounds, and is NaN beside inf
+    return xp.copysign(xp.where((rest != 0) & ((rest < 0) != (b < 0)), rest + b, rest), b)
 
 
 @operator("Pow")
