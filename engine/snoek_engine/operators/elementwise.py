@@ -128,7 +128,10 @@ def power(x: Array, y: Array, /) -> Array:
     if is_float(x.dtype):
         base = widened(x)
         return like(xp.power(base, like(y, base)), x)
-    truncated = like(xp.power(x.astype(np.float64), y.astype(np.float64)), x)
+    wide = xp.power(x.astype(np.float64), y.astype(np.float64))
+    if xp is not np:  # CUDA's pow may be two units off, and so just short of a whole number
+        wide = xp.where(abs(wide - xp.rint(wide)) <= abs(wide) * 2**-51, xp.rint(wide), wide)
+    truncated = like(wide, x)
     if is_float(y.dtype):
         return truncated
     # float64 lacks the digits for large powers, and integers have no negative ones.
