@@ -168,7 +168,8 @@ def top_k(
     if not 0 <= count <= x.shape[axis]:
         raise ValueError(f"k must be from 0 to {x.shape[axis]}, got {count}")
     rows = xp.moveaxis(widened(x), axis, -1)
-    chosen = _clear_winners(rows, count, largest) if 0 < count < x.shape[axis] else None
+    selects = xp is np and 0 < count < x.shape[axis]  # CuPy's partition sorts, or misplaces NaN
+    chosen = _clear_winners(rows, count, largest) if selects else None
     if chosen is None:
         indices = _ranking(rows, largest)[..., :count]
     else:
