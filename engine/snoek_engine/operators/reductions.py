@@ -13,6 +13,7 @@ from snoek_engine.operators.arguments import (
     checked_axes,
     checked_axis,
     extremes,
+    is_float,
     like,
     scalar,
     widened,
@@ -126,7 +127,13 @@ def arg_min(
 
 def _position(find: Callable[..., Array], x: Array, axis: int, keepdims: int, last: int) -> Array:
     axis = checked_axis(axis, x.ndim)
-    found = find(namespace(x).flip(x, axis) if last else x, axis, keepdims=bool(keepdims))
+    xp = namespace(x)
+    values = xp.flip(x, axis) if last else x
+    found = find(values, axis, keepdims=bool(keepdims))
+    if xp is not np and is_float(x.dtype):  # CuPy finds any NaN, and numpy the first
+        nans = xp.isnan(values)
+        first = nans.argmax(axis, keepdims=bool(keepdims))
+        found = xp.where(nans.any(axis, keepdims=bool(keepdims)), first, found)
     return (x.shape[axis] - 1 - found if last else found).astype(np.int64)
 
 
