@@ -17,6 +17,7 @@ EXACT = {
     *("Abs", "ArgMax", "Cast", "Ceil", "Concat", "Expand", "Floor", "Gather", "GatherElements"),
     *("Greater", "Less", "Equal", "LessOrEqual", "Max", "Min", "Neg", "Pad", "Relu", "Reshape"),
     *("Shape", "Sign", "Slice", "Split", "Tile", "TopK", "Transpose", "Trilu", "Where", "Round"),
+    *("QuantizeLinear", "DequantizeLinear", "MatMulInteger", "QLinearConv", "QLinearMatMul"),
 }
 # ONNX Runtime loses a NaN or an infinity in these, so there only our backends are compared.
 LOSSY = {
@@ -202,6 +203,12 @@ def other_type(g, x):
 
 
 @move
+def doubles(g, x):
+    y, w = g.add("Cast", x, to=11), g.weights(x.shape[-1], 3, depth=x.shape[-1]).astype(np.float64)
+    g.add("Cast", g.add(g.pick(["Tanh", "Neg"]), g.add("MatMul", y, w)), to=1)
+
+
+@move
 def quantised(g, x):
     require(x.exact and np.isfinite(x.array).all())
     scale, zero = 0.125, g.pick([np.uint8(120), np.int8(0)])
@@ -210,6 +217,22 @@ def quantised(g, x):
         return g.add("DequantizeLinear", levels, scale, zero)
     w = g.rng.integers(-1, 2, (x.shape[-1], 5)).astype(np.int8)
     return g.add("Cast", g.add("MatMulInteger", levels, w, zero), to=1)
+
+
+@move
+def quantised_layer(g, x):
+    """Scales are powers of two, so that every runtime rounds the same numbers."""
+    require(x.exact and x.array.size and np.isfinite(x.array).all())
+    zero, unit = np.uint8(g.pick([0, 100, 128])), np.int8(0)
+    given = g.add("QuantizeLinear", x, 0.0625, zero), 0.0625, zero
+    if x.rank == 4:
+        w = g.rng.integers(-9, 9, (5, x.shape[1], 3, 3)).astype(np.int8)
+        bias = g.rng.integers(-99, 99, 5).astype(np.int32)
+        y = g.add("QLinearConv", *given, w, 0.125, unit, 0.25, zero, bias, pads=[1] * 4)
+    else:
+        w = g.rng.integers(-9, 9, (x.shape[-1], 7)).astype(np.int8)
+        y = g.add("QLinearMatMul", *given, w, 0.125, unit, 0.25, zero)
+    g.add("DequantizeLinear", y, 0.25, zero)
 
 
 @move

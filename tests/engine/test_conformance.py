@@ -4,15 +4,17 @@ import copy
 import re
 import tomllib
 import warnings
+from collections import Counter
 from functools import cache
 from pathlib import Path
 
+import ml_dtypes
 import numpy as np
 import onnx
 import pytest
 from onnx.backend.test.loader import load_model_tests
 
-from snoek_engine import InvalidModel, onnx_backend
+from snoek_engine import InvalidInput, InvalidModel, onnx_backend
 
 LISTS = tomllib.loads(Path(__file__).with_name("conformance.toml").read_text())
 REFUSED = {name: group["message"] for group in LISTS["refused"] for name in group["cases"]}
@@ -93,3 +95,74 @@ def test_the_other_cases_are_refused_at_load_for_the_listed_reason():
     for name, message in REFUSED.items():
         with pytest.raises(InvalidModel, match=re.escape(message)):
             onnx_backend.prepare(cases[name].model)
+
+
+@cache
+def one_case_for_each_operator():
+    cases = {}
+    for case in all_cases():
+        (node, *others), inputs = case.model.graph.node, case.model.graph.input
+        if inputs and not others and case.name not in REFUSED | INEXACT:
+            cases.setdefault(node.op_type, (case, [*map(as_array, case.data_sets[0][0])]))
+    return cases.values()
+
+
+def prepared_for(case, arrays, backend):
+    proto = copy.deepcopy(case.model)
+    for value, x in zip(proto.graph.input, arrays, strict=True):
+        kind = onnx.helper.np_dtype_to_tensor_dtype(x.dtype)
+        value.type.CopyFrom(onnx.helper.make_tensor_type_proto(kind, x.shape))
+    return onnx_backend.prepare(proto, backend=backend, threads=1, memory_limit=2**24)
+
+
+@pytest.mark.parametrize("dtype", [np.float16, ml_dtypes.bfloat16, np.float64])
+def test_other_floats_give_what_float32_gives(backend, dtype):
+    passed = 0
+    for case, arrays in one_case_for_each_operator():
+        others = [x.astype(dtype) if x.dtype == np.float32 else x for x in arrays]
+        try:
+            prepared = prepared_for(case, others, backend)
+        except InvalidModel:  # the standard does not have the operator in this type
+            continue
+        rounded = [other.astype(x.dtype) for other, x in zip(others, arrays, strict=True)]
+        expected = prepared_for(case, rounded, "reference").run(rounded)
+        for got, right in zip(prepared.run(others), expected, strict=True):
+            if right.dtype == np.float32:
+                largest = np.abs(right[np.isfinite(right)]).max(initial=1e-3)
+                within = (3 * float(ml_dtypes.finfo(dtype).eps) + 1e-5) * largest
+                right = right.astype(got.dtype).astype(float)
+                np.testing.assert_allclose(got.astype(float), right, 0, within, err_msg=case.name)
+        passed += any(x.dtype == dtype for x in others)
+    assert passed > 100
+
+
+def spoilt(rng, x):
+    """With another size, another rank or an extreme value."""
+    shape = list(x.shape)
+    if x.size and x.dtype.kind in "if" and rng.random() < 0.4:
+        extremes = [0, -7, 2**31 - 1, -(2**63)] if x.dtype.kind == "i" else [0, np.nan, -np.inf]
+        x = x.copy()
+        x.flat[rng.integers(x.size)] = rng.choice(extremes).astype(x.dtype)
+    elif shape and rng.random() < 0.7:
+        shape[rng.integers(x.ndim)] = rng.choice([0, 1, 5])
+    else:
+        shape = shape[1:] if rng.random() < 0.5 else [1, *shape]
+    return np.resize(x, shape)
+
+
+def test_a_spoilt_input_gives_the_promised_shapes_or_a_plain_error(backend):
+    rng, outcomes = np.random.default_rng(0), Counter()
+    for case, arrays in [*one_case_for_each_operator()] * 3:
+        chosen = rng.integers(len(arrays))
+        given = [spoilt(rng, x) if i == chosen else x for i, x in enumerate(arrays)]
+        try:
+            prepared = prepared_for(case, given, backend)
+            outputs = prepared.run(given)
+        except (InvalidInput, InvalidModel):
+            outcomes["rejected"] += 1
+            continue
+        outcomes["ran"] += 1
+        for y, info in zip(outputs, prepared.model.outputs, strict=True):
+            for size, actual in zip(info.shape or (), y.shape, strict=info.shape is not None):
+                assert size == actual or not isinstance(size, int), case.name
+    assert min(outcomes["ran"], outcomes["rejected"]) > 50

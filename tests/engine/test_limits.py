@@ -33,6 +33,19 @@ def test_the_request_fails_and_the_next_one_does_not(backend, nodes):
     assert worker.execute_and_wait(small)["y"].size > 9
 
 
+EMPTY_BUT_LONG = {
+    "steps of no batch": ("y = RNN(x, w, w)", (2**40, 0, 1)),
+    "channels of no image": ("y = LRN<size = 2000000000000>(x)", (0, 2**40, 1)),
+}
+
+
+@pytest.mark.parametrize(("nodes", "shape"), EMPTY_BUT_LONG.values(), ids=EMPTY_BUT_LONG)
+def test_an_empty_tensor_is_not_looped_over(backend, nodes, shape):
+    inputs = {"x": np.zeros(shape)}
+    worker = worker_of(model_of(nodes, inputs, CONSTANTS), backend)
+    assert worker.execute_and_wait(inputs)["y"].size == 0
+
+
 @pytest.mark.parametrize("allocate", [np.empty, np.zeros])
 def test_the_limit_is_exact_and_holds_only_inside_the_call(allocate):
     assert limited(LIMIT, allocate, LIMIT, np.uint8).nbytes == LIMIT

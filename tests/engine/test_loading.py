@@ -208,6 +208,11 @@ REFUSALS = {
     "too few inputs": ("y = Add(x)", "inputs must be at least 2, got 1"),
     "an input left out": ('y = Add("", x)', "input 0 is required"),
     "too many outputs": ("y, m, v = BatchNormalization(x, x, x, x, x)", "at most 1, got 3"),
+    "uneven outputs": ("y, z = Split<num_outputs = 3>(x)", "the number of outputs, 2"),
+    "a value that a function's body would ignore": (
+        'y = NegativeLogLikelihoodLoss<reduction = "max">(x, i)',
+        "reduction='max' is not supported",
+    ),
     "training": ('t = IsNaN(x) y = Dropout(x, "", t)', "training mode"),
     "mixed types": ("y = Add(x, i)", "same data type, got FLOAT and INT64"),
     "input type": ("y = Sqrt(i)", "needs one of the types .* got INT64"),

@@ -5,6 +5,7 @@ from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
+from snoek_engine.operators.limits import OBJECT_BYTES, check_size
 from snoek_engine.operators.registry import Array, namespace
 
 Flag: TypeAlias = Literal[0, 1]
@@ -15,7 +16,12 @@ def integers(sizes: Integers | int) -> list[int]:
     """A size operand as Python integers, wherever it is held."""
     if isinstance(sizes, int):
         return [sizes]
-    return [int(n) for n in (sizes if isinstance(sizes, Sequence) else sizes.ravel().tolist())]
+    return [int(n) for n in (sizes if isinstance(sizes, Sequence) else _elements(sizes))]
+
+
+def _elements(x: Array) -> list[Any]:
+    check_size(x.size * OBJECT_BYTES)
+    return x.ravel().tolist()
 
 
 def scalar(value: Array | float, name: str) -> Any:
@@ -77,7 +83,7 @@ def extremes(dtype: np.dtype[Any]) -> tuple[Any, Any]:
 
 def each(function: Callable[[Any], Any], x: Array, dtype: Any = object) -> Array:
     """A function of each element. This is for strings, which are Python objects anyway."""
-    return np.fromiter(map(function, x.ravel().tolist()), dtype, x.size).reshape(x.shape)
+    return np.fromiter(map(function, _elements(x)), dtype, x.size).reshape(x.shape)
 
 
 def joined(parts: Sequence[Array], axis: int, *, new_axis: bool = False) -> Array:

@@ -107,6 +107,7 @@ def col2im(
     pads: Pads | None = None,
     strides: Steps | None = None,
 ) -> Array:
+    check_shape("image_shape", image_shape, [block_shape.size])
     sizes, block = integers(image_shape), integers(block_shape)
     slide = window(sizes, block, strides=strides, dilations=dilations, pads=pads)
     if x.ndim != 3 or x.dtype.kind == "O" or min(sizes) < 0:

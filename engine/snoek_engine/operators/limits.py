@@ -17,6 +17,9 @@ import numpy as np
 Result = TypeVar("Result")
 
 SET_HANDLER, DEFAULT_HANDLER = 304, 306  # places in numpy's C API, which its ABI fixes
+OBJECT_BYTES = (
+    128  # about what Python spends on a view or a short string, and a list's place for it
+)
 
 # Native, because numpy allocates at moments when no Python may run. The context is the limit.
 GUARDS = """

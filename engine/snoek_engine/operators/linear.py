@@ -22,6 +22,9 @@ def check_inner_sizes(a: Array, b: Array) -> None:
 @operator("MatMul")
 def matmul(a: Array, b: Array, /) -> Array:
     check_inner_sizes(a, b)
+    if not a.size or not b.size:  # numpy would visit every one of the empty matrices
+        batch = np.broadcast_shapes(a.shape[:-2], b.shape[:-2])
+        return namespace(a).zeros((*batch, *a.shape[-2:-1], *b.shape[1:][-1:]), a.dtype)
     if a.ndim > 2 and b.ndim == 2:  # one product, not one for each item
         y = matmul(a.reshape(math.prod(a.shape[:-1]), len(b)), b)
         return y.reshape(*a.shape[:-1], b.shape[1])
@@ -31,7 +34,7 @@ def matmul(a: Array, b: Array, /) -> Array:
 
 
 def _largest(integers: Array) -> int:
-    return max(int(integers.max()), -int(integers.min())) if integers.size else 0
+    return max(int(integers.max()), -int(integers.min()))
 
 
 @operator("Gemm")

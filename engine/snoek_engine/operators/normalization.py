@@ -157,9 +157,10 @@ def local_response_normalization(
     x: Array, /, *, alpha: float = 1e-4, beta: float = 0.75, bias: float = 1.0, size: PositiveInt
 ) -> Array:
     xp, channels = namespace(x), x.shape[checked_axis(1, x.ndim)]
-    widths = [(0, 0), ((size - 1) // 2, size // 2)] + [(0, 0)] * (x.ndim - 2)
-    squares = xp.pad(widened(x) ** 2, widths)
-    total = reduce(xp.add, (squares[:, start : start + channels] for start in range(size)))
+    before, after = min((size - 1) // 2, channels), min(size // 2, channels)
+    squares = xp.pad(widened(x) ** 2, [(0, 0), (before, after)] + [(0, 0)] * (x.ndim - 2))
+    starts = range(before + 1 + after if x.size else 1)
+    total = reduce(xp.add, (squares[:, start : start + channels] for start in starts))
     return like(x / (bias + alpha / size * total) ** beta, x)
 
 

@@ -8,6 +8,7 @@ from typing import Any, Literal, TypeAlias
 from pydantic import PositiveInt
 
 from snoek_engine.operators.arguments import Flag, check_shape, like, widened
+from snoek_engine.operators.linear import matmul
 from snoek_engine.operators.registry import OPERATORS, Array, namespace, operator
 
 Direction: TypeAlias = Literal["forward", "reverse", "bidirectional"]
@@ -195,8 +196,8 @@ def _scan(
     y = xp.zeros((steps, ways, batch, hidden), inputs.dtype)
     for way in range(ways):
         input_bias, bias = xp.split(b[way], 2)
-        driven, states = inputs @ w[way].T + input_bias, finals[:, way]
-        for step in range(steps)[:: -1 if way or direction == "reverse" else 1]:
+        driven, states = matmul(inputs, w[way].T) + input_bias, finals[:, way]
+        for step in range(steps if batch else 0)[:: -1 if way or direction == "reverse" else 1]:
             running = (step < lengths)[:, None]
             new = xp.stack(cell(way, r[way], bias, driven[step], *states))
             states[...] = xp.where(running, new, states)

@@ -6,6 +6,9 @@ An operator is a function whose signature is its schema:
 - a keyword-only parameter is an attribute, in snake case (`transA` is `trans_a`);
 - a parameter that is neither is an input that older opsets gave as an attribute;
 - a keyword-only `outputs` receives the node's number of outputs.
+
+An attribute's annotation is checked at load. The body uses only what numpy and CuPy share, and
+checks its own indices, or else the operator is declared with `host`.
 """
 
 import inspect

@@ -21,6 +21,8 @@ Transformation: TypeAlias = Literal[
 ]
 Rounding: TypeAlias = Literal["round_prefer_floor", "round_prefer_ceil", "floor", "ceil"]
 
+MANY_TAPS = 4  # more come only from antialiasing, which makes any number of them
+
 
 @dataclass(frozen=True)
 class Stretch:
@@ -82,7 +84,7 @@ def resize(
     xp, chosen = namespace(x), checked_axes(axes or range(x.ndim), x.ndim)
     crops = coordinate_transformation_mode == "tf_crop_and_resize"
     old = [x.shape[axis] for axis in chosen]
-    stretches = _stretches(old, roi if crops else None, scales, sizes, keep_aspect_ratio_policy)
+    stretches = stretches_of(old, roi if crops else None, scales, sizes, keep_aspect_ratio_policy)
     y, outside = x, []
     for axis, stretch in zip(chosen, stretches, strict=True):
         if stretch == Stretch(stretch.size, stretch.size, stretch.size):
@@ -94,10 +96,12 @@ def resize(
             raise ValueError(f"axis {axis} is empty, so it cannot be resized to {stretch.length}")
         sources = stretch.sources(coordinate_transformation_mode)
         if mode == "nearest":
-            y = y.take(xp.asarray(_nearest(sources, nearest_mode).clip(0, stretch.size - 1)), axis)
+            y = y.take(
+                xp.asarray(nearest_taps(sources, nearest_mode).clip(0, stretch.size - 1)), axis
+            )
         else:
             spread = max(1, stretch.size / stretch.exact) if antialias else 1
-            taps, weights = _filter(sources, spread, cubic_coeff_a if mode == "cubic" else None)
+            taps, weights = filter_taps(sources, spread, cubic_coeff_a if mode == "cubic" else None)
             if exclude_outside:
                 weights = weights * ((taps >= 0) & (taps < stretch.size))
             y = _blend(y, axis, taps.clip(0, stretch.size - 1), weights / weights.sum(0))
@@ -131,7 +135,7 @@ def upsample(
     return x
 
 
-def _stretches(
+def stretches_of(
     old: list[int], roi: Array | None, scales: Array | None, sizes: Array | None, policy: str
 ) -> list[Stretch]:
     factors = [] if scales is None else scales.ravel().tolist()
@@ -154,13 +158,13 @@ def _stretches(
     return list(map(Stretch, old, lengths, exact, bounds, bounds[len(old) :]))
 
 
-def _nearest(sources: Array, rounding: Rounding) -> Array:
+def nearest_taps(sources: Array, rounding: Rounding) -> Array:
     shift = {"round_prefer_floor": -0.5, "round_prefer_ceil": 0.5}.get(rounding, 0)
     to_integer = np.ceil if rounding in ("ceil", "round_prefer_floor") else np.floor
     return to_integer(sources + shift).astype(np.intp)
 
 
-def _filter(sources: Array, spread: float, cubic: float | None) -> tuple[Array, Array]:
+def filter_taps(sources: Array, spread: float, cubic: float | None) -> tuple[Array, Array]:
     """The positions around each source, one row per tap, and their weights."""
     radius = math.ceil(spread * (1 if cubic is None else 2))
     taps = np.floor(sources).astype(np.intp) + np.arange(1 - radius, radius + 1)[:, None]
@@ -177,6 +181,9 @@ def cubic_weights(distance: Array, a: float) -> Array:
 
 def _blend(x: Array, axis: int, taps: Array, weights: Array) -> Array:
     xp, dtype = namespace(x), np.result_type(x.dtype, np.float32)
+    if len(taps) > MANY_TAPS:
+        factors = xp.asarray(weights, dtype).reshape(*taps.shape, *[1] * (x.ndim - 1 - axis))
+        return (x.take(xp.asarray(taps), axis) * factors).sum(axis)
     rows = zip(xp.asarray(taps), xp.asarray(weights, dtype), strict=True)
     first, *rest = (x.take(tap, axis) * along(weight, axis, x.ndim) for tap, weight in rows)
     return sum(rest, first)

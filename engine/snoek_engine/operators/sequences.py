@@ -9,11 +9,9 @@ import numpy as np
 import onnx_ir as ir
 
 from snoek_engine.operators.arguments import Flag, checked_axis, integers, joined, scalar
-from snoek_engine.operators.limits import check_size, count_iterations
+from snoek_engine.operators.limits import OBJECT_BYTES, check_size, count_iterations
 from snoek_engine.operators.registry import Array, Subgraph, operand, operator
 from snoek_engine.operators.shapes import split_up
-
-ARRAY_BYTES = 256  # about what Python spends on an array, however few its elements
 
 
 @dataclass(frozen=True)
@@ -61,7 +59,7 @@ NOTHING = Sequence((), 0)
 
 
 def footprint(x: Array) -> int:
-    return x.nbytes + ARRAY_BYTES
+    return x.nbytes + OBJECT_BYTES
 
 
 def _first(node: ir.Node) -> Any:
@@ -124,10 +122,9 @@ def split_to_sequence(
 ) -> Sequence:
     size = x.shape[checked_axis(axis, x.ndim)]
     if split is not None and split.ndim:
-        check_size(split.size * ARRAY_BYTES)
         sizes = integers(split)
     elif (part := 1 if split is None else scalar(split, "split")) > 0:
-        check_size(size // part * ARRAY_BYTES)
+        check_size(size // part * OBJECT_BYTES)
         sizes = [min(part, size - start) for start in range(0, size, part)]
     else:
         raise ValueError(f"split must be positive, got {part}")

@@ -6,6 +6,7 @@ from itertools import accumulate, pairwise
 from typing import Any, Literal
 
 import numpy as np
+import onnx_ir as ir
 from pydantic import PositiveInt
 
 from snoek_engine.operators.arguments import (
@@ -19,7 +20,7 @@ from snoek_engine.operators.arguments import (
     scalar,
     zero,
 )
-from snoek_engine.operators.registry import Array, namespace, operator
+from snoek_engine.operators.registry import Array, namespace, operand, operator
 
 
 @operator("Identity")
@@ -134,7 +135,13 @@ def axis_slice(size: int, start: int, end: int, step: int) -> slice:
     return slice(max(start, -size), end, max(-limit, min(step, limit)))
 
 
-@operator("Split")
+def _split_types(node: ir.Node) -> list[ir.DataType | None]:
+    if node.attributes.get_int("num_outputs") not in (None, len(node.outputs)):
+        raise ValueError(f"num_outputs must be the number of outputs, {len(node.outputs)}")
+    return [operand(node).dtype] * len(node.outputs)
+
+
+@operator("Split", types=_split_types)
 def split_up(
     x: Array,
     /,

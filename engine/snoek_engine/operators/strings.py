@@ -10,26 +10,24 @@ import onnx_ir as ir
 from pydantic import Field, NonNegativeInt, PositiveInt
 
 from snoek_engine.operators.arguments import Flag, each
-from snoek_engine.operators.limits import check_size
+from snoek_engine.operators.limits import OBJECT_BYTES, check_size
 from snoek_engine.operators.registry import Array, dims, operand, operator
 
-STRING_BYTES = 56  # what Python spends on a string beside its characters
 
-
-def _check_room(lengths: Array) -> None:
+def check_room(lengths: Array) -> None:
     """Strings lie outside their array, where the allocator's limit does not see them."""
-    check_size(int(lengths.sum(dtype=float)) + lengths.size * STRING_BYTES)
+    check_size(int(lengths.sum(dtype=float)) + lengths.size * OBJECT_BYTES)
 
 
 @operator("StringConcat", host=True)
 def string_concat(x: Array, y: Array, /) -> Array:
-    _check_room(np.add(each(len, x, np.int64), each(len, y, np.int64)))
+    check_room(np.add(each(len, x, np.int64), each(len, y, np.int64)))
     return np.asarray(np.add(x, y), object)
 
 
 @operator("StringSplit", host=True, shapes=lambda node: [[*dims(node), None], dims(node)])
 def string_split(x: Array, /, *, delimiter: str = "", maxsplit: int = -1) -> tuple[Array, Array]:
-    _check_room(each(len, x, np.int64) * STRING_BYTES)  # at worst, each character is a part
+    check_room(each(len, x, np.int64) * OBJECT_BYTES // 2)  # at worst, many one-letter words
     parts = each(lambda text: text.split(delimiter or None, maxsplit) if text else [], x)
     counts = each(len, parts, np.int64)
     y = np.full((*x.shape, counts.max(initial=0)), "", object)
@@ -49,7 +47,7 @@ def string_normalizer(
 ) -> Array:
     if not x.ndim or x.shape[:-1] not in ((), (1,)):
         raise ValueError(f"the input needs shape [C] or [1, C], got {list(x.shape)}")
-    _check_room(each(len, x, np.int64))
+    check_room(each(len, x, np.int64))
     if stopwords:
         key = str if is_case_sensitive else partial(_recased, "LOWER")
         stops = set(map(key, stopwords))

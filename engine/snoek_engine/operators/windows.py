@@ -1,5 +1,6 @@
 """The geometry of a kernel that slides over spatial axes, for convolutions and pools."""
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import product
@@ -7,6 +8,7 @@ from typing import Any, Literal, TypeAlias
 
 from pydantic import NonNegativeInt, PositiveInt
 
+from snoek_engine.operators.limits import OBJECT_BYTES, check_size
 from snoek_engine.operators.registry import Array, namespace
 
 AutoPad: TypeAlias = Literal["NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER"]
@@ -32,12 +34,14 @@ class Window:
 
     def taps(self, axis: int) -> list[slice]:
         """For each kernel position on one axis, the padded positions that it visits."""
+        check_size(self.kernel[axis] * OBJECT_BYTES)
         stride, dilation = self.strides[axis], self.dilations[axis]
         starts = range(0, self.kernel[axis] * dilation, dilation)
         return [slice(start, start + self.output[axis] * stride, stride) for start in starts]
 
     def all_taps(self) -> Iterator[tuple[Any, ...]]:
         """For each kernel position, in row-major order, an index into the padded tensor."""
+        check_size(math.prod(self.kernel) * OBJECT_BYTES)
         return product([...], *map(self.taps, range(len(self.kernel))))
 
     def pad(self, x: Array, fill: float = 0, only: int | None = None) -> Array:

@@ -14,7 +14,7 @@ from snoek_engine.backends.planned.lowering import Lowered
 from snoek_engine.backends.planned.views import View
 from snoek_engine.operators import Array, attributes
 from snoek_engine.operators.arguments import checked_axes
-from snoek_engine.operators.resizing import Stretch, _filter, _nearest, _stretches
+from snoek_engine.operators.resizing import Stretch, filter_taps, nearest_taps, stretches_of
 
 LONGEST = 1 << 16  # plans are kept, and each holds its tables
 
@@ -33,13 +33,13 @@ def resize(node: ir.Node, weights: Weights) -> Lowered | None:
     def tables(stretch: Stretch) -> tuple[Array, Array]:
         sources = stretch.sources(transformation)
         if given["mode"] == "nearest":
-            return _nearest(sources, given["nearest_mode"])[None], np.ones((1, stretch.length))
-        return _filter(sources, 1, given["cubic_coeff_a"] if given["mode"] == "cubic" else None)
+            return nearest_taps(sources, given["nearest_mode"])[None], np.ones((1, stretch.length))
+        return filter_taps(sources, 1, given["cubic_coeff_a"] if given["mode"] == "cubic" else None)
 
     def plan(tape: Tape, x: View, scales: Array | None = None, sizes: Array | None = None) -> View:
         axes = checked_axes(given["axes"] or range(x.ndim), x.ndim)
         old, policy = [x.shape[axis] for axis in axes], given["keep_aspect_ratio_policy"]
-        for axis, stretch in zip(axes, _stretches(old, None, scales, sizes, policy), strict=True):
+        for axis, stretch in zip(axes, stretches_of(old, None, scales, sizes, policy), strict=True):
             if stretch == Stretch(stretch.size, stretch.size, stretch.size):
                 continue
             if not 0 < stretch.length <= LONGEST:
