@@ -3,6 +3,7 @@
 Descriptions are dicts in the protocol's own field names, so each transport sends them as they are.
 """
 
+import json
 from importlib.metadata import version as package_version
 from math import inf
 from typing import Any
@@ -60,6 +61,9 @@ class Service:
 
     def model_config(self, name: str, version: str) -> Description:
         model = self._repository.get(name, version)
+        notes = {"batching": str(model.pool.verdict)}
+        if labels := model.pool.model.labels:
+            notes["labels"] = json.dumps(dict(labels))
         return {
             "name": name,
             "platform": _PLATFORM,
@@ -67,7 +71,7 @@ class Service:
             "max_batch_size": 0,  # dims are whole shapes, with no implied batch axis
             "input": _tensor_configs(model.inputs),
             "output": _tensor_configs(model.outputs),
-            "parameters": {"batching": {"string_value": str(model.pool.verdict)}},
+            "parameters": {key: {"string_value": text} for key, text in notes.items()},
         }
 
     def model_statistics(self, name: str, version: str) -> Description:

@@ -1,18 +1,20 @@
 """Every real model gives concurrent callers what they would get alone."""
 
+import json
+
 import numpy as np
 import pytest
 
 from snoek_client import Client
-from snoek_engine import InvalidModel, RecurrentState, WorkerConfig, create_worker, load_model
-from tests.end_to_end.test_real_models import FOLDER
+from snoek_engine import RecurrentState, WorkerConfig, create_worker, load_model
 from tests.engine.graphs import assert_close
+from tests.real_models import built, samples
 from tests.server.harness import PATIENCE, ROOT, Server
 from tests.server.scheduled import runs, together
 
 POLICIES = ROOT.parent / "shared/mlagents"
 ZOO = ["policy", "digits", "forest", "mobilenetv2", "resnet18", "resnet50", "vit-base"]
-ZOO += ["minilm", "minilm-int8", "distilbert-sst2", "piper"]
+ZOO += ["minilm", "minilm-int8", "distilbert-sst2", "piper", "t5-encoder"]
 MIX_ROWS = {
     "minilm-int8",  # its scales are taken over the whole batch
     "piper",  # it pads every row to the longest
@@ -37,17 +39,11 @@ def worker_for(path):
 
 @pytest.mark.parametrize("name", ZOO)
 def test_a_model_of_the_zoo(name, tmp_path):
-    if not (path := FOLDER / name / "1/model.onnx").exists():
-        pytest.skip(f"{name} is not built; set SNOEK_TEST_MODELS to a folder that has it")
-    try:
-        worker = worker_for(path)
-    except InvalidModel as error:
-        pytest.skip(str(error))
+    worker, given = worker_for(path := built(name)), samples(name)
     if name == "piper":
-        calls = [dict(np.load(FOLDER / name / "samples/single.npz"))] * CALLERS
+        calls = [given["single"]] * CALLERS
     else:
-        batch = np.load(FOLDER / name / "samples/batch.npz")
-        calls = [{key: batch[key][row : row + 1] for key in batch} for row in range(CALLERS)]
+        calls = [{k: x[row : row + 1] for k, x in given["batch"].items()} for row in range(CALLERS)]
     if "attention_mask" in calls[0]:  # different lengths, each with some padding of its own
         lengths = [call["attention_mask"].sum() + 2 for call in calls]
         calls = [{k: x[:, :n] for k, x in c.items()} for c, n in zip(calls, lengths, strict=True)]
@@ -55,6 +51,9 @@ def test_a_model_of_the_zoo(name, tmp_path):
     (tmp_path / f"{name}.toml").write_text(SETTINGS)
     with Server(tmp_path) as server:
         check_callers(server, name, worker, calls)
+        notes = server.http.get(f"/v2/models/{name}/config").json()["parameters"]
+    labels = json.loads(notes.get("labels", {"string_value": "{}"})["string_value"])
+    assert labels == {output: list(classes) for output, classes in worker.model.labels.items()}
 
 
 @pytest.fixture(scope="module")

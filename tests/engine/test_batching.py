@@ -109,7 +109,7 @@ APART = {
     "y = Softmax<axis = 0>(x)": "Softmax node 'y' works across rows",
     "y = ReduceMax(x)": "ReduceMax node 'y' works across rows",
     "y = Shape(x)": "Shape node 'y' depends on the number of rows",
-    "y, s, z = DynamicQuantizeLinear(x)": "DynamicQuantizeLinear node 'y'",
+    "y, s, z = DynamicQuantizeLinear(x)": "node 'y' takes its scale from all the rows",
     "y = NonZero(x)": "NonZero node 'y' is not known to keep rows apart",
     "y = Reshape(x, threes)": "Reshape node 'y'",
     "y = Slice(x, zero, two)": "Slice node 'y' does not keep all of the rows",
@@ -155,6 +155,20 @@ def test_only_requests_that_agree_on_all_but_their_rows_are_joined():
     calls = [call(1, 1, 2), call(3, 3, 2), call(1, 1, 3), call(3, 1, 2), call(0, 0, 2)]
     assert_as_alone(model, pool, calls)
     assert pool.runs == 4
+
+
+@pytest.mark.parametrize(("limit", "joins"), [("width", True), ("five", False)])
+def test_a_flat_index_is_followed_only_if_it_stays_within_its_row(limit, joins):
+    nodes = f"""s = Shape(x) n = Gather(s, zero) width = Gather(s, one) flat = Flatten<axis = 2>(x)
+        r = Range(zero, n, one) rows = Unsqueeze(r, last) starts = Mul(rows, width)
+        columns = Range(zero, {limit}, one) at = Add(columns, starts) y = Gather(flat, at)"""
+    constants = {"zero": np.array(0), "one": np.array(1), "five": np.array(5), "last": ints(1)}
+    rng = np.random.default_rng(0)
+    model = model_of(nodes, {"x": normal(rng, 1, 4)}, constants)
+    pool = pool_of(model)
+    assert (pool.verdict.input_axes == (0,)) == joins
+    if joins:
+        assert_as_alone(model, pool, [{"x": normal(rng, rows, 4)} for rows in (2, 1, 3)])
 
 
 def test_a_bad_request_gets_its_own_error_and_the_others_their_answers():

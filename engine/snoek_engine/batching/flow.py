@@ -1,6 +1,7 @@
 """Follow the axis along which requests would be joined through a graph, node by node."""
 
 from collections.abc import Mapping
+from functools import lru_cache
 
 import onnx_ir as ir
 
@@ -59,6 +60,8 @@ class Flow:
             output.shape = ir.Shape([first.shape[0], samples]) if first.shape else None
         else:
             infer_shapes(self._symbols, node)
+            if node.op_type == "Reshape" and output.shape is not None:
+                output.shape = ir.Shape(map(_cancelled, output.shape))
             follow_sizes(self._symbols, node)
 
     def _follow(self, node: ir.Node) -> list[Kind]:
@@ -76,7 +79,7 @@ class Flow:
             return [Whole.SIZES if any(map(counts_rows, sizes.flat)) else Whole.SHARED]
 
         require(node.op_type in RULES, "is not known to keep rows apart")
-        found = RULES[node.op_type](Site(node, kinds))
+        found = RULES[node.op_type](Site(node, kinds, self._symbols))
         listed = found if isinstance(found, list) else [found] * len(node.outputs)
         results = [x if isinstance(x, Rows) else Rows(x, Holds.VALUES) for x in listed]
         for value, rows in zip(node.outputs, results, strict=True):
@@ -92,3 +95,9 @@ class Flow:
             isinstance(size, int) or (size.value and size.free_symbols() <= self._given)
             for size in shape
         )
+
+
+@lru_cache(256)
+def _cancelled(size: Size) -> Size:
+    """A -1 beside a sum of sizes is derived as a quotient, whose factors need cancelling."""
+    return size.simplify() if isinstance(size, ir.SymbolicDim) and "/" in str(size) else size

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from enum import Enum, auto
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import onnx_ir as ir
 
@@ -19,6 +19,8 @@ class Holds(Enum):
     VALUES = auto()
     NUMBERS = auto()  # each row's own number, which joining shifts
     COORDINATES = auto()  # that number, and then values, along the last axis
+    STARTS = auto()  # that number times `stride`: where the row starts once it is flattened
+    PLACES = auto()  # that start, plus less than `stride`
 
 
 @dataclass(frozen=True)
@@ -27,6 +29,7 @@ class Rows:
 
     axis: int
     holds: Holds = Holds.VALUES
+    stride: Any = None  # a size
 
 
 @dataclass(frozen=True)

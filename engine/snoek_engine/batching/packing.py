@@ -68,7 +68,8 @@ def cut(model: Model, row_axes: Sequence[int | None], rows: Flow) -> Pieces | No
     inside, entries = _reach(exits, survey.entries)
     # The body may still need a value that mixes tokens, for its shape.
     needs_mixed = any(isinstance(survey.flow[v], Mixed) for node in inside for v in _read(node))
-    if not exits or needs_mixed or any(node.op_type == ATTENTION for node in after):
+    within, beyond = (sum(node.op_type in PRODUCTS for node in part) for part in (inside, after))
+    if within <= beyond or needs_mixed or any(node.op_type == ATTENTION for node in after):
         return None
 
     entering, leaving = [survey.entries[v] for v in entries], [survey.exits[v] for v in exits]

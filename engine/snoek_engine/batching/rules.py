@@ -6,18 +6,19 @@ holds them, or raises Mixes. `flow` then checks that axis against the outputs' s
 
 import math
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
 import onnx_ir as ir
 
 from snoek_engine.batching.kinds import ROWS, Holds, Kind, Rows, Whole, counts_rows
 from snoek_engine.loading.shapes import BROADCASTING
+from snoek_engine.loading.symbols import Symbols
 from snoek_engine.operators import attributes
 from snoek_engine.operators.arguments import checked_axes, checked_axis, integers
 from snoek_engine.operators.reductions import reduced_axes
 from snoek_engine.program import constant
-from snoek_engine.rewrites.editing import arguments
+from snoek_engine.rewrites.editing import arguments, made_by
 
 
 class Mixes(Exception):
@@ -35,6 +36,7 @@ class Site:
 
     node: ir.Node
     kinds: Sequence[Kind]
+    symbols: Symbols
 
     def __getitem__(self, attribute: str) -> Any:
         return attributes(self.node)[attribute]
@@ -118,6 +120,45 @@ def elementwise(site: Site) -> int:
     for position in range(len(site.kinds)):
         site.lines_up(position, axis)
     return axis
+
+
+@rule("Add", "Mul")
+def flat_index(site: Site) -> int | Rows:
+    """PyTorch may write x[rows, columns] as a Gather at `rows * width + columns`."""
+    adds = site.node.op_type == "Add"
+    for kind, other, value in zip(
+        site.kinds, site.kinds[::-1], site.node.inputs[::-1], strict=True
+    ):
+        if not isinstance(kind, Rows) or other is not Whole.SHARED:
+            continue
+        if kind.holds is Holds.NUMBERS and not adds:
+            sizes = site.symbols.sizes(value)
+            if sizes is not None and sizes.size == 1 and site.shape()[site.counting_axis()] == ROWS:
+                return Rows(site.counting_axis(), Holds.STARTS, sizes.item())
+        if kind.holds is Holds.STARTS and adds and _counts_up_to(value, kind.stride):
+            return Rows(site.counting_axis(), Holds.PLACES, kind.stride)
+    return elementwise(site)
+
+
+def _counts_up_to(value: ir.Value | None, limit: object) -> bool:
+    while node := made_by(value, "Reshape", "Unsqueeze"):
+        value = node.inputs[0]
+    if value is None or value.shape is None or limit is None:
+        return False
+    if (array := constant(value)) is not None:
+        return isinstance(limit, int) and bool(((array >= 0) & (array < limit)).all())
+    node = made_by(value, "Range")
+    return node is not None and _counts_from_zero(node) and list(value.shape) == [limit]
+
+
+def _counts_from_zero(node: ir.Node) -> bool:
+    start, _, step = map(constant, node.inputs)
+    return bool(start == 0 and step == 1)
+
+
+@rule("DynamicQuantizeLinear")
+def whole_tensor(site: Site) -> int:
+    raise Mixes("takes its scale from all the rows")
 
 
 @rule("Conv", "ConvTranspose", "ConvInteger", "QLinearConv", "AveragePool", "LpPool", "MaxPool")
@@ -241,7 +282,7 @@ def reshape(site: Site) -> Rows:
         raise Mixes("depends on the number of rows")
     before, after = math.prod(site.shape(0)[: kind.axis]), math.prod(site.shape()[:axis])
     require(str(before) == str(after), "interleaves rows")
-    return Rows(axis, kind.holds)
+    return replace(kind, axis=axis)
 
 
 @rule("Expand")
@@ -268,8 +309,8 @@ def tile(site: Site) -> int:
 
 @rule("Range")
 def row_numbers(site: Site) -> Rows:
-    start, _, step = map(constant, site.node.inputs)
-    require(start == 0 and step == 1 and site.shape() == [ROWS], "depends on the number of rows")
+    numbers = _counts_from_zero(site.node) and site.shape() == [ROWS]
+    require(numbers, "depends on the number of rows")
     return Rows(0, Holds.NUMBERS)
 
 
@@ -294,6 +335,9 @@ def concat(site: Site) -> Rows:
 @rule("Gather")
 def gather(site: Site) -> int:
     taken = checked_axis(site["axis"], len(site.shape(0)))
+    if isinstance(index := site.kinds[1], Rows) and index.holds is Holds.PLACES:
+        require(site.axis(0) == taken and site.shape(0)[taken] == ROWS * index.stride)
+        return taken + index.axis
     if site.axis(0) is None:
         return taken + site.sole_axis(1)
     axis = _untouched(site, [taken])
