@@ -47,6 +47,8 @@ MODELS = {
     "echo3": (ECHO, IN_THREES),
     "add3": (adding(1), IN_THREES),
     "lookup3": (LOOKUP, IN_THREES),
+    "eight_bytes": (adding(1), IN_THREES + "max_queue_bytes = 8"),
+    "impatient": (adding(1), IN_THREES + "timeout_ms = 20"),
     "windowed": (adding(1), "window_ms = 20"),
     "unbatched": (adding(1), "batching = false"),
     "scale3": ("g (float[N, 2] x, float k) => (float[N, 2] y) { y = Mul(x, k) }", IN_THREES),

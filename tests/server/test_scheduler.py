@@ -6,6 +6,7 @@ import signal
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from pathlib import Path
 
 import httpx
@@ -18,7 +19,6 @@ from tests.server.harness import PATIENCE, Server
 from tests.server.scheduled import (
     BRIEF,
     ENDLESS,
-    MODELS,
     SLOW,
     body,
     data,
@@ -117,22 +117,28 @@ def test_runs_that_take_turns_both_end_rightly(sdk):
     assert [result["y"] for result in results] == [1, 1]
 
 
-def test_a_queue_is_bounded_in_bytes_and_may_have_its_own_timeout(tmp_path):
-    settings = "max_queue_bytes = 40\ntimeout_ms = 300\nwindow_ms = 300000\nmax_batch_size = 99"
-    write_models(tmp_path, {"add": (MODELS["add"][0], settings)})
-    with Server(tmp_path) as server:
-        replies = together(lambda _: post(server, "add", "infer", {"x": floats(*range(9))}), "abcd")
-        errors = {refusal(reply, 503).split()[0] for reply in replies}
-        assert errors == {"Exceeds", "Request"}
-        large = {"x": np.zeros(99, np.float32)}  # an empty queue takes any request
-        assert data(post(server, "add", "infer", large)) == {"y": [1] * 99}
+def test_a_queue_is_bounded_in_bytes(one_thread):
+    waiting = submit(one_thread, "eight_bytes", {"x": floats(1, 2)})
+    reply = post(one_thread, "eight_bytes", "infer", {"x": floats(3)})
+    assert "holds 8 bytes" in refusal(reply, 503)
+    one_thread.http.delete(waiting)
+    reply = post(one_thread, "eight_bytes", "infer", {"x": floats(1, 2, 3)})
+    assert data(reply) == {"y": [2, 3, 4]}  # an empty queue takes any request
+
+
+def test_a_request_cannot_lengthen_its_models_timeout(one_thread):
+    reply = post(one_thread, "impatient", "infer", {"x": floats(1)}, timeout=10**9)
+    assert "expired after 0.02 s" in refusal(reply, 503)
 
 
 @pytest.mark.skipif(not Path("/proc/self/task").exists(), reason="needs Linux's /proc")
 def test_one_thread_computes_however_many_models_are_busy(one_thread):
     def computing():
-        tasks = Path(f"/proc/{one_thread.process.pid}/task").glob("*/stat")
-        return sum(task.read_text().rpartition(")")[2].split()[0] == "R" for task in tasks)
+        states = []
+        for task in Path(f"/proc/{one_thread.process.pid}/task").iterdir():
+            with suppress(OSError):  # gRPC's threads come and go
+                states.append((task / "stat").read_text().rpartition(")")[2].split()[0])
+        return states.count("R")
 
     with occupied(one_thread), occupied(one_thread, "narrow"):
         counts = [computing() for _ in range(200)]
