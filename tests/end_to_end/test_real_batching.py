@@ -21,6 +21,7 @@ MIX_ROWS = {
     "ObsoleteRecurrent-test.onnx",  # its state reaches the LSTM with two axes swapped
     "converted-HallwayLearning.onnx",  # an input says how many rows make a sequence
 }
+PACKED = {"minilm", "distilbert-sst2"}
 CALLERS = 3
 SETTINGS = f"max_batch_size = {CALLERS}\nwindow_ms = {PATIENCE * 1000}"
 
@@ -44,7 +45,7 @@ def test_a_model_of_the_zoo(name, tmp_path):
         calls = [given["single"]] * CALLERS
     else:
         calls = [{k: x[row : row + 1] for k, x in given["batch"].items()} for row in range(CALLERS)]
-    if "attention_mask" in calls[0]:  # different lengths, each with some padding of its own
+    if name in PACKED:  # different lengths, each with some padding of its own
         lengths = [call["attention_mask"].sum() + 2 for call in calls]
         calls = [{k: x[:, :n] for k, x in c.items()} for c, n in zip(calls, lengths, strict=True)]
     (tmp_path / f"{name}.onnx").symlink_to(path)
