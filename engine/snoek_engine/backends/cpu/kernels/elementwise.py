@@ -35,18 +35,19 @@ from snoek_engine.backends.cpu.kernels.vector_math import (
     log,
     maximum,
     minimum,
+    normal_cdf,
     sigmoid,
     tanh,
 )
 from snoek_engine.backends.cpu.target import STRIP
 
-SQRT_HALF, TWICE_SQRT_2_OVER_PI = math.sqrt(0.5), 2 * math.sqrt(2 / math.pi)
+TWICE_SQRT_2_OVER_PI = 2 * math.sqrt(2 / math.pi)
 
 
 @inline
 def _apply(function: int, x: Vec, alpha: float, beta: float) -> Vec:
     if function == Function.GELU:
-        return 0.5 * x * (1.0 + erf(x * SQRT_HALF))
+        return x * normal_cdf(x)
     if function == Function.TANH:
         return tanh(x)
     if function == Function.SIGMOID:

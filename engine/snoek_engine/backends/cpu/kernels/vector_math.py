@@ -116,3 +116,16 @@ def erf(x: Vec) -> Vec:
     q = ((3.742022e-5 * s + 0.0011855767) * s + 0.015207291) * s + 0.11535018
     q = (q * s + 0.5048578) * s + 1.0
     return copysign(at_most(a * p / q, 1.0), x)
+
+
+@inline
+def normal_cdf(x: Vec) -> Vec:
+    """Our own fit of the tail as 0.5 / p(|x|)^16. 1 + erf would lose its digits below zero."""
+    a = absolute(x)
+    p = ((8.83200983e-7 * a - 2.65678432e-6) * a + 7.66194789e-5) * a - 7.58450733e-6
+    p = (((p * a + 0.00331437145) * a + 0.0211277828) * a + 0.0498688854) * a + 1.0
+    p = p * p
+    p = p * p
+    p = p * p
+    tail = 0.5 / (p * p)
+    return where(x < 0.0, tail, 1.0 - tail)

@@ -65,7 +65,7 @@ def _add_slide(
     tape.add(call, x.shape[0] * slide.output[0], work=32 * out.size)
 
 
-def _padded(tape: Tape, x: View, slide: Window, repairs: bool) -> View:
+def with_padding(tape: Tape, x: View, slide: Window, repairs: bool) -> View:
     """The images as [batch, channels, height, width], with every window inside them."""
     if x.ndim == 3:
         x = x.with_axes((*x.shape[:2], 1, x.shape[2]), (*x.strides[:2], 0, x.strides[2]))
@@ -88,7 +88,7 @@ def _add_direct(
     epilogue: calls.Epilogue,
     repairs: bool = False,
 ) -> None:
-    source = _padded(tape, x, slide, repairs)
+    source = with_padding(tape, x, slide, repairs)
     image, _, line, pixel = source.strides
     (taps_y, taps_x), depth = slide.kernel, x.shape[1] // groups
     if groups == 1 and slide.dilations[1] == 1:  # a line of taps is then one run of values

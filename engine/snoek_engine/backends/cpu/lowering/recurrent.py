@@ -31,7 +31,7 @@ def lstm(node: ir.Node, weights: Weights) -> Lowered | None:
     if w.ndim != 3 or r.ndim != 3 or not w.size or not r.size:
         return None
     ways, depth, hidden = len(directions), w.shape[2], given["hidden_size"] or r.shape[2]
-    b = np.zeros((ways, 8 * hidden), np.float32) if parameters[2] is None else b
+    b = np.zeros((ways, 8 * r.shape[2]), np.float32) if parameters[2] is None else b
     wanted = (ways, 4 * hidden, depth), (ways, 4 * hidden, hidden), (ways, 8 * hidden)
     if b is None or (w.shape, r.shape, b.shape) != wanted:
         return None

@@ -11,7 +11,7 @@ import numpy as np
 import onnx_ir as ir
 
 from snoek_engine.backends.cpu import calls
-from snoek_engine.backends.cpu.lowering.convolution import LARGEST_STEP, _padded
+from snoek_engine.backends.cpu.lowering.convolution import LARGEST_STEP, with_padding
 from snoek_engine.backends.cpu.lowering.products import add_product
 from snoek_engine.backends.cpu.lowering.registry import lowers
 from snoek_engine.backends.cpu.memory import Weights
@@ -70,7 +70,7 @@ def transposed_convolution(node: ir.Node, weights: Weights) -> Lowered | None:
             raise NoKernel("the output is empty, or positions could overflow")
         height, width = -(-ends[0] // down), -(-ends[1] // across)
         slide = Window(taps, (1, 1), (1, 1), (taps[0] - 1, taps[1] - 1), (0, 0), (height, width))
-        source = _padded(tape, x, slide, False)
+        source = with_padding(tape, x, slide, False)
         image, _, line, pixel = source.strides
         out = tape.new((batch, height, width, down, across, columns))
         for phase, ((taps_y, taps_x), packed) in enumerate(phases):
