@@ -5,7 +5,6 @@ from snoek_engine.backends.cpu.lowering import (  # noqa: F401 (they register th
     convolution,
     elementwise,
     forest,
-    indexing,
     levels,
     products,
     ranking,

@@ -13,7 +13,8 @@ from snoek_engine.backends.cpu.lowering.registry import lowers
 from snoek_engine.backends.cpu.memory import Weights, unpacked
 from snoek_engine.backends.cpu.tape import Tape
 from snoek_engine.backends.cpu.target import PANEL, ROWS, STRIP
-from snoek_engine.backends.planned.arena import NoKernel, rounded_up
+from snoek_engine.backends.planned import products
+from snoek_engine.backends.planned.arena import rounded_up
 from snoek_engine.backends.planned.lowering import Lowered
 from snoek_engine.backends.planned.movement import reshaped
 from snoek_engine.backends.planned.views import Shape, View, loops
@@ -105,62 +106,38 @@ def _matrix(x: View) -> calls.Matrix:
     return calls.Matrix(x.address, *x.strides[-2:])
 
 
-def _batch_shape(*operands: View | None) -> Shape:
-    batches = {x.shape[:-2] for x in operands if x is not None}
-    return batches.pop() if len(batches) == 1 else np.broadcast_shapes(*batches)
-
-
 def _batch_loops(tape: Tape, batch: Shape, *operands: View) -> tuple[calls.Nest, int]:
-    strides = (x.broadcast(batch + x.shape[-2:]).strides[:-2] for x in operands)
-    return tape.nest(loops(batch, *strides))
+    return tape.nest(loops(batch, *products.batch_strides(batch, *operands)))
 
 
 @lowers("MatMul")
 def matmul(node: ir.Node, weights: Weights) -> Lowered:
-    def plan(tape: Tape, left: View, right: View) -> View:
-        if not left.ndim or not right.ndim:
-            raise ValueError("a scalar is no matrix")
-        a = tape.dense_rows(left if left.ndim > 1 else left.broadcast((1, *left.shape)))
-        b = right if right.ndim > 1 else right.with_axes((*right.shape, 1), (*right.strides, 1))
-        (rows, depth), columns = a.shape[-2:], b.shape[-1]
-        if b.shape[-2] != depth:
-            raise ValueError("the depths differ")
-        batch = _batch_shape(a, b)
-        out = tape.new((*batch, rows, columns))
-        (nest, pairs), panels = _batch_loops(tape, batch, a, b, out), panel_block(depth, columns)
+    def record(tape: Tape, a: View, b: View, out: View) -> None:
+        a, (rows, depth), columns = tape.dense_rows(a), a.shape[-2:], b.shape[-1]
+        nest, pairs = _batch_loops(tape, out.shape[:-2], a, b, out)
+        panels, matrices = panel_block(depth, columns), (_matrix(a), _matrix(b), _matrix(out))
         tape.add(
-            calls.BatchedProduct(
-                _matrix(a), _matrix(b), _matrix(out), nest, rows, depth, columns, panels
-            ),
+            calls.BatchedProduct(*matrices, nest, rows, depth, columns, panels),
             pairs * -(-columns // (panels * PANEL)),
             work=out.size * depth,
             scratch=panels * PANEL * depth,
         )
-        return reshaped(tape, out, batch + left.shape[-2:-1] + right.shape[1:][-1:])
 
-    return Lowered(plan, node.inputs)
+    return Lowered(partial(products.matmul, record), node.inputs)
 
 
 def _attention(
     tape: Tape, given: dict[str, Any], query: View, key: View, value: View, mask: View | None
 ) -> tuple[View, calls.Attention, int, int]:
     """The output, the call, its chunks and its scratch."""
-    if min(query.ndim, key.ndim, value.ndim) < 2:
-        raise NoKernel("an operand is a vector")
+    out = products.attention_result(tape, query, key, value, mask)
     (queries, depth), (keys, value_depth) = query.shape[-2:], value.shape[-2:]
-    if key.shape[-2:] != (depth, keys):
-        raise ValueError("the depths differ")
-    batch = _batch_shape(query, key, value, mask)
-    query = tape.dense_rows(query)
+    query, batch = tape.dense_rows(query), out.shape[:-2]
     if mask is None:
         mask = View(None, 0, (1, 1), (0, 0), query.dtype)
     elif mask.strides[-1:] not in ((), (0,)):
         mask = tape.dense_rows(mask)
     mask = mask.broadcast((*batch, queries, keys))
-    # Heads lie side by side in each row, so that joining them afterwards is only a view.
-    last = len(batch) + 1
-    order = (*range(last - 2), last - 1, last - 2, last) if len(batch) > 1 else None
-    out = tape.new((*batch, queries, value_depth), order)
     nest, heads = _batch_loops(tape, batch, query, key, value, mask, out)
     matrices = _matrix(query), _matrix(key), _matrix(value), _matrix(mask), _matrix(out)
     sizes = queries, keys, depth, value_depth, even_block(queries, QUERY_BLOCK)

@@ -11,7 +11,7 @@ import numpy as np
 import onnx_ir as ir
 
 from snoek_engine.backends.cpu import calls
-from snoek_engine.backends.cpu.lowering.convolution import LARGEST_STEP, with_padding
+from snoek_engine.backends.cpu.lowering.convolution import padded_images
 from snoek_engine.backends.cpu.lowering.products import add_product
 from snoek_engine.backends.cpu.lowering.registry import lowers
 from snoek_engine.backends.cpu.memory import Weights
@@ -20,6 +20,7 @@ from snoek_engine.backends.planned.arena import NoKernel
 from snoek_engine.backends.planned.lowering import Lowered
 from snoek_engine.backends.planned.movement import reshaped
 from snoek_engine.backends.planned.views import View
+from snoek_engine.backends.planned.windows import LARGEST_STEP
 from snoek_engine.operators import attributes
 from snoek_engine.operators.windows import Window
 from snoek_engine.program import constant
@@ -70,7 +71,7 @@ def transposed_convolution(node: ir.Node, weights: Weights) -> Lowered | None:
             raise NoKernel("the output is empty, or positions could overflow")
         height, width = -(-ends[0] // down), -(-ends[1] // across)
         slide = Window(taps, (1, 1), (1, 1), (taps[0] - 1, taps[1] - 1), (0, 0), (height, width))
-        source = with_padding(tape, x, slide, False)
+        source = padded_images(tape, x, slide, False)
         image, _, line, pixel = source.strides
         out = tape.new((batch, height, width, down, across, columns))
         for phase, ((taps_y, taps_x), packed) in enumerate(phases):

@@ -1,6 +1,7 @@
 """Chooses Winograd's tile for a convolution, transforms its weights, and plans its calls."""
 
 import math
+from functools import partial
 
 import numpy as np
 import onnx_ir as ir
@@ -12,13 +13,9 @@ from snoek_engine.backends.cpu.memory import Weights
 from snoek_engine.backends.cpu.tape import Tape
 from snoek_engine.backends.cpu.target import PANEL, ROWS
 from snoek_engine.backends.planned.arena import rounded_up
+from snoek_engine.backends.planned.windows import FILTER_TRANSFORMS, winograd_filters
 from snoek_engine.operators import Array
 
-# For each side of an output tile: from three taps to the points of the kernel's transforms.
-FILTER_TRANSFORMS = {
-    2: np.array([[2, 0, 0], [1, 1, 1], [1, -1, 1], [0, 0, 2]]) / 2,
-    4: np.array([[6, 0, 0], [-4, -4, -4], [-4, 4, -4], [1, 2, 4], [1, -2, 4], [0, 0, 24]]) / 24,
-}
 LEAST_CHANNELS = 16  # with fewer, the transforms cost more than they save
 CACHED_WEIGHTS = 4 * 2**20  # bytes; more are read from memory, which takes as long as 9 tiles do
 BLOCK = 4 * ROWS  # tiles that go through all three stages together
@@ -39,12 +36,9 @@ class Winograd:
     def __init__(self, filters: Array, output: ir.Shape | None, weights: Weights) -> None:
         columns, depth = filters.shape[:2]
         self._side = _best_side(depth * columns, output)
-        transform = np.kron(FILTER_TRANSFORMS[self._side], FILTER_TRANSFORMS[self._side])
-        self._points = len(transform)
-        self._weights = weights.pack(
-            (self._points, depth, columns),
-            lambda: transform @ filters.transpose(2, 3, 1, 0).reshape(9, -1).astype(float),
-        )
+        self._points = (self._side + 2) ** 2
+        transformed = partial(winograd_filters, filters, self._side)
+        self._weights = weights.pack((self._points, depth, columns), transformed)
         self._zeros = weights.store(np.zeros(depth, np.float32))
 
     def add(
