@@ -11,7 +11,7 @@ from starlette.requests import ClientDisconnect
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from snoek_proto import InvalidInput, Unavailable, rest_codec
-from snoek_proto.inference import InferRequest, TicketState
+from snoek_proto.inference import MAX_REQUEST_BYTES, InferRequest, TicketState
 from snoek_server.failures import explain
 from snoek_server.http_body import read_body
 from snoek_server.service import Service
@@ -55,7 +55,7 @@ def create_app(service: Service) -> FastAPI:
 
     @model.post("/infer")
     async def infer(http: Request) -> Response:
-        service.check_room(*_model_of(http))
+        service.check_room(*_model_of(http), _binary_size(http))
         request = await _read_request(http)
         reply = await _while_connected(http, service.infer(*_model_of(http), request))
         return _PartsResponse(rest_codec.encode_reply(reply, request))
@@ -108,6 +108,15 @@ class _PartsResponse(Response):
 async def _read_request(http: Request) -> InferRequest:
     json_length = http.headers.get(rest_codec.JSON_LENGTH_HEADER)
     return rest_codec.decode_request(await read_body(http), json_length)
+
+
+def _binary_size(http: Request) -> int:
+    """The bytes of tensors that the headers announce. Decoding reports any that are wrong."""
+    try:
+        size = int(http.headers["content-length"])
+        return min(size - int(http.headers[rest_codec.JSON_LENGTH_HEADER]), MAX_REQUEST_BYTES)
+    except (KeyError, ValueError):
+        return 0
 
 
 async def _read_ticket(tickets: Tickets, http: Request, *, take: bool) -> Response:

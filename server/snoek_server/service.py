@@ -79,9 +79,9 @@ class Service:
         counts = {"inference_count": model.pool.rows, "execution_count": model.pool.runs}
         return {"model_stats": [{"name": name, "version": model.version, **counts}]}
 
-    def check_room(self, name: str, version: str) -> None:
+    def check_room(self, name: str, version: str, size: int) -> None:
         """Refuse a request that cannot be queued, before it is read and decoded."""
-        self._scheduler.queue(self._accepting(name, version)).check_room()
+        self._scheduler.queue(self._accepting(name, version)).check_room(size)
 
     async def infer(
         self, name: str, version: str, request: InferRequest, deadline: float | None = None

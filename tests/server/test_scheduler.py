@@ -121,6 +121,8 @@ def test_a_queue_is_bounded_in_bytes(one_thread):
     waiting = submit(one_thread, "eight_bytes", {"x": floats(1, 2)})
     reply = post(one_thread, "eight_bytes", "infer", {"x": floats(3)})
     assert "holds 8 bytes" in refusal(reply, 503)
+    unread = {"content": b"?" * 5, "headers": {"Inference-Header-Content-Length": "1"}}
+    refusal(one_thread.http.post("/v2/models/eight_bytes/infer", **unread), 503)
     one_thread.http.delete(waiting)
     reply = post(one_thread, "eight_bytes", "infer", {"x": floats(1, 2, 3)})
     assert data(reply) == {"y": [2, 3, 4]}  # an empty queue takes any request

@@ -66,7 +66,7 @@ class Queue:
         self._levels: dict[int, _Level] = {}
         self._job_seconds = self._byte_seconds = 0.0  # 0 until a run has been measured
 
-    def check_room(self, size: int = 0) -> None:
+    def check_room(self, size: int) -> None:
         if len(self._waiting) >= self._settings.max_queue_size:
             raise self._full(f"{self._settings.max_queue_size} requests")
         if self._waiting and self._waiting_size + size > self._settings.max_queue_bytes:
