@@ -98,6 +98,8 @@ def build(target: Target) -> bytes:
     needed = {f.name for f in module.functions if f.is_declaration and "llvm." not in f.name}
     if needed - LIBC:
         raise RuntimeError(f"A kernel can raise or allocate: it needs {sorted(needed - LIBC)}.")
+    # The loader puts libc's addresses among the writable data, but reserves none for them.
+    module.link_in(llvm.parse_assembly("@snoek_room = global [64 x i64] zeroinitializer"))
     return bytes(machine.emit_object(module))
 
 

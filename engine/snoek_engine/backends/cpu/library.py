@@ -31,7 +31,9 @@ _DIGEST_BYTES = 32
 class Library:
     def __init__(self, code: bytes) -> None:
         module = llvm.parse_assembly("")
-        self._engine = llvm.create_mcjit_compiler(module, TARGET.machine())
+        # One mapping for all sections. Apart, they can land on two sides of a weight over 2 GiB,
+        # which is further than the code can reach, and LLVM then aborts the process.
+        self._engine = llvm.create_mcjit_compiler(module, TARGET.machine(), use_lmm=True)
         self._engine.add_object_file(llvm.ObjectFileRef.from_data(code))
         self._engine.finalize_object()
         # ctypes releases the GIL for the call.
