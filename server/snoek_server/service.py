@@ -3,16 +3,18 @@
 Descriptions are dicts in the protocol's own field names, so each transport sends them as they are.
 """
 
+import asyncio
 import json
+from collections.abc import Callable
 from importlib.metadata import version as package_version
 from math import inf
-from typing import Any
+from typing import Any, Protocol
 
 from snoek_proto import DataType, InvalidInput, TensorInfo, TensorsInfo, Unavailable
 from snoek_proto.inference import InferReply, InferRequest
 from snoek_server.parameters import options_of
 from snoek_server.repository import Repository, ServedModel
-from snoek_server.scheduling.queue import Job
+from snoek_server.scheduling.queue import Job, Outputs
 from snoek_server.scheduling.scheduler import Scheduler
 from snoek_server.sequences import Sequences
 from snoek_server.tickets import Tickets
@@ -22,6 +24,12 @@ Description = dict[str, Any]
 _PLATFORM = "onnx_onnxv1"
 _EXTENSIONS = ["binary_tensor_data", "model_configuration", "schedule_policy", "sequence"]
 _QUEUE_SHARE = 0.75  # of a caller's deadline; the rest is for its own run and for error
+
+
+class Work(Protocol):
+    """An accepted request, which its caller can withdraw."""
+
+    def cancel(self) -> object: ...
 
 
 class Service:
@@ -82,6 +90,34 @@ class Service:
     def check_room(self, name: str, version: str, size: int) -> None:
         """Refuse a request that cannot be queued, before it is read and decoded."""
         self._scheduler.queue(self._accepting(name, version)).check_room(size)
+
+    def start(
+        self,
+        name: str,
+        version: str,
+        request: InferRequest,
+        done: Callable[[InferReply | Exception], None],
+        deadline: float | None = None,
+    ) -> Work:
+        """Accept a request, or raise. `done` is called once, later, unless the job is cancelled.
+
+        `deadline` is the seconds for which the caller will wait.
+        """
+        model = self._accepting(name, version)
+        patience = model.settings.max_queue_seconds
+        if deadline is not None:
+            patience = min(patience, _QUEUE_SHARE * deadline)
+        job = self._start(model, request, patience)
+
+        def ended(future: asyncio.Future[Outputs]) -> None:
+            if not future.cancelled():
+                error = future.exception()
+                done(
+                    error if isinstance(error, Exception) else model.reply(request, future.result())
+                )
+
+        job.future.add_done_callback(ended)
+        return job.future
 
     async def infer(
         self, name: str, version: str, request: InferRequest, deadline: float | None = None
