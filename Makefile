@@ -6,7 +6,7 @@ MODELS ?= examples/models
 BIN = $(VENV)/bin
 INSTALL = $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable
 
-.PHONY: serve test lint format benchmark gpu proto constraints
+.PHONY: serve test lint format benchmark gpu clients proto constraints
 
 serve: $(VENV)/.installed
 	$(BIN)/snoek serve "$(MODELS)"
@@ -32,6 +32,11 @@ gpu: $(VENV)/.installed-dev
 	$(INSTALL) ".[cuda]"
 	$(BIN)/python -m benchmarks --gpu --threads 4
 	$(BIN)/python -m pytest -m gpu
+
+# KServe's client, perf_analyzer and grpcurl against a real server. See docs/grpc.md.
+clients: $(VENV)/.installed-dev
+	$(BIN)/python -m tests.clients.install
+	$(BIN)/python -m pytest tests/clients
 
 # After a change to inference.proto.
 proto: $(VENV)/.installed-dev

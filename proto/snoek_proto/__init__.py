@@ -7,8 +7,10 @@ from snoek_proto.errors import (
     InvalidInput,
     InvalidModel,
     NotFound,
+    PermissionDenied,
     SnoekError,
     TooLarge,
+    Unauthenticated,
     Unavailable,
 )
 from snoek_proto.tensors_data import TensorsData
@@ -19,10 +21,12 @@ __all__ = [
     "InvalidInput",
     "InvalidModel",
     "NotFound",
+    "PermissionDenied",
     "SnoekError",
     "TensorInfo",
     "TensorsData",
     "TensorsInfo",
     "TooLarge",
+    "Unauthenticated",
     "Unavailable",
 ]

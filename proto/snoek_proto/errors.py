@@ -17,6 +17,14 @@ class InvalidModel(SnoekError, ValueError):
     """The model file is damaged, or uses something that Snoek does not support."""
 
 
+class Unauthenticated(SnoekError):
+    """The key is missing or wrong."""
+
+
+class PermissionDenied(SnoekError):
+    """The key does not allow this."""
+
+
 class NotFound(SnoekError):
     """No such model or version is served, or no such ticket is held."""
 

@@ -11,6 +11,8 @@ from snoek_proto.contracts import MAX_TENSORS
 from snoek_proto.errors import InvalidInput
 
 MAX_REQUEST_BYTES = 64 * 2**20
+MAX_ELEMENTS = 2**26  # of one tensor
+MAX_STRINGS = 2**18  # of one BYTES tensor, where each element is an object of Python's
 
 Array = NDArray[Any]
 Parameters = Mapping[str, object]

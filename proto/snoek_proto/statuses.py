@@ -8,8 +8,10 @@ from snoek_proto.errors import (
     DeadlineExceeded,
     InvalidInput,
     NotFound,
+    PermissionDenied,
     SnoekError,
     TooLarge,
+    Unauthenticated,
     Unavailable,
 )
 
@@ -23,6 +25,8 @@ class Status(NamedTuple):
 _STATUSES: dict[type[SnoekError], Status] = {
     TooLarge: Status(413, StatusCode.RESOURCE_EXHAUSTED),
     InvalidInput: Status(400, StatusCode.INVALID_ARGUMENT),
+    Unauthenticated: Status(401, StatusCode.UNAUTHENTICATED),
+    PermissionDenied: Status(403, StatusCode.PERMISSION_DENIED),
     NotFound: Status(404, StatusCode.NOT_FOUND),
     Unavailable: Status(503, StatusCode.UNAVAILABLE),
     DeadlineExceeded: Status(504, StatusCode.DEADLINE_EXCEEDED),

@@ -67,6 +67,16 @@ class Service:
             "outputs": _tensor_metadata(model.outputs),
         }
 
+    def contract(self, name: str, version: str) -> Description:
+        """The tensors in full, with the names of their axes, as JSON text."""
+        model = self._repository.get(name, version)
+        return {
+            "version": model.version,
+            "versions": self._repository.versions(name),
+            "inputs": model.inputs.to_json(),
+            "outputs": model.outputs.to_json(),
+        }
+
     def model_config(self, name: str, version: str) -> Description:
         model = self._repository.get(name, version)
         notes = {"batching": str(model.pool.verdict)}

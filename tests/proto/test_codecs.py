@@ -99,9 +99,10 @@ BAD_VALUES = {
     "nested too deeply": ("FP32", [1], [[1]], r"got \[1\]"),
     "data is no list": ("BYTES", [2], "hi", "a list as its data, got 'hi'"),
     "negative size": ("FP32", [-1, -2], [1, 2], r"got \[-1, -2\]"),
-    "size overflows to zero": ("FP32", [2**32, 2**32], [], f"{2**64} values, got 0"),
+    "size overflows to zero": ("FP32", [2**32, 2**32], [], f"may have {2**26} elements"),
     "size past 64 bits": ("FP32", [2**64], [], "sizes from 0"),
-    "huge but empty": ("FP32", [2**62, 0], [], "is empty"),
+    "huge but empty": ("FP32", [2**62, 0], [], "counting an axis of 0 as 1"),
+    "too many strings": ("BYTES", [2**18 + 1], [], f"may have {2**18} elements"),
     "too many axes": ("FP32", [1] * 100, [1], "at most 16 axes, got 100"),
 }
 
