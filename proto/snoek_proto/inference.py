@@ -13,19 +13,16 @@ from snoek_proto.errors import InvalidInput
 MAX_REQUEST_BYTES = 64 * 2**20
 MAX_ELEMENTS = 2**26  # of one tensor
 MAX_STRINGS = 2**18  # of one BYTES tensor, where each element is an object of Python's
+MAX_PARAMETERS = 256  # of a request, or of one tensor
+
+CLASSES = "classification"  # the parameter of an output that asks for its best classes
 
 Array = NDArray[Any]
 Parameters = Mapping[str, object]
 T = TypeVar("T")
 
-# Ignoring one of these would answer a different question from the one that was asked.
-_UNSUPPORTED = {
-    "classification": "the classification extension",
-    "shared_memory_region": "shared memory",
-}
 
-
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class InferRequest:
     """`outputs` holds the outputs wanted, in order, with their parameters; empty means all."""
 
@@ -33,6 +30,7 @@ class InferRequest:
     outputs: Mapping[str, Parameters] = field(default_factory=dict)
     parameters: Parameters = field(default_factory=dict)
     id: str = ""
+    plain: bool = False  # its tensors were bare lists, as those of a reply in JSON will be
 
     def wants_binary(self, output: str) -> bool:
         by_default = self.parameters.get("binary_data_output")
@@ -40,9 +38,12 @@ class InferRequest:
 
     def without_inputs(self) -> "InferRequest":
         """No more than is needed to write the reply."""
-        outputs = {name: {"binary_data": self.wants_binary(name)} for name in self.outputs}
+        outputs = {
+            name: {"binary_data": self.wants_binary(name), CLASSES: wishes.get(CLASSES, 0)}
+            for name, wishes in self.outputs.items()
+        }
         by_default = self.parameters.get("binary_data_output") is True
-        return InferRequest({}, outputs, {"binary_data_output": by_default}, self.id)
+        return InferRequest({}, outputs, {"binary_data_output": by_default}, self.id, self.plain)
 
 
 class TicketState(StrEnum):
@@ -52,7 +53,7 @@ class TicketState(StrEnum):
     FAILED = "failed"
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class InferReply:
     model_name: str
     model_version: str
@@ -61,10 +62,12 @@ class InferReply:
 
 
 def supported(parameters: Parameters) -> Parameters:
-    """Return the parameters, unless they ask for an extension that Snoek lacks."""
-    for key, feature in _UNSUPPORTED.items():
-        if parameters.get(key):
-            raise InvalidInput(f"Snoek does not support {feature}; remove the parameter {key!r}.")
+    """Return the parameters, unless they are too many, or ask for an extension that Snoek lacks."""
+    # Ignoring it would answer a different question from the one that was asked.
+    if parameters.get(key := "shared_memory_region"):
+        raise InvalidInput(f"Snoek does not support shared memory; remove the parameter {key!r}.")
+    if len(parameters) > MAX_PARAMETERS:
+        raise InvalidInput(f"There may be {MAX_PARAMETERS} parameters, got {len(parameters)}.")
     return parameters
 
 

@@ -14,14 +14,14 @@ _LENGTH = struct.Struct("<I")  # precedes each element of a BYTES tensor
 def from_raw(header: TensorHeader, raw: bytes | memoryview) -> Array:
     if header.datatype is DataType.BYTES:
         return np.array(_split(header, raw), dtype=object).reshape(header.shape)
-    dtype = header.datatype.numpy
+    dtype = header.dtype
     if len(raw) != header.size * dtype.itemsize:
         raise header.mismatch(f"{header.size * dtype.itemsize} bytes", len(raw))
     if header.datatype is DataType.BOOL:
         highest = np.frombuffer(raw, np.uint8).max(initial=0)
         if highest > 1:
             raise header.mismatch("bytes that are 0 or 1", highest)
-    return np.frombuffer(raw, dtype).reshape(header.shape)
+    return np.ndarray(header.shape, dtype, raw)
 
 
 def to_raw(header: TensorHeader, array: Array) -> memoryview:

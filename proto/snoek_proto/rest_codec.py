@@ -1,130 +1,192 @@
-"""Inference over HTTP: a JSON object, then the raw bytes of any binary tensors."""
+"""Inference over HTTP: a JSON object, then the raw bytes of any binary tensors.
 
-import codecs
+The standard form gives each tensor a header. The plain form maps names to bare lists.
+"""
+
+import json
 import reprlib
-from collections.abc import Iterator
-from typing import Annotated, Any, NamedTuple
+from collections.abc import Callable, Iterator, Mapping
+from functools import lru_cache
+from typing import Annotated, Any, Generic, TypeVar
 
+import msgspec
 import orjson
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
+import pydantic_core
 
+from snoek_proto.contracts import MAX_TENSORS, TensorsInfo
 from snoek_proto.errors import InvalidInput
-from snoek_proto.header import TensorHeader
-from snoek_proto.inference import Array, InferReply, InferRequest, by_name, supported
+from snoek_proto.header import TensorHeader, header_of
+from snoek_proto.inference import Array, InferReply, InferRequest, Parameters, by_name, supported
 from snoek_proto.raw import from_raw, to_raw
-from snoek_proto.values import from_values, to_values
+from snoek_proto.values import as_declared, from_numbers, from_values, to_json
 
 JSON_LENGTH_HEADER = "Inference-Header-Content-Length"
 
+Buffer = bytes | memoryview
+Body = tuple[bytes, list[memoryview]]  # the JSON and the binary tensors, apart to spare a copy
 
-class _Object(BaseModel):
-    model_config = ConfigDict(strict=True)  # unknown keys pass: KServe's client adds its own
+_Data = TypeVar("_Data")
+_Parameters = dict[str, bool | int | float | str | None] | None
+_FEW = msgspec.Meta(max_length=MAX_TENSORS)
+_NOTHING: Mapping[str, Any] = {}
 
-    parameters: dict[str, Any] | None = None
 
-
-class _Input(_Object):
+class _Input(msgspec.Struct, Generic[_Data], gc=False):
     name: str
     datatype: str
-    shape: list[int] = Field(fail_fast=True)
-    data: Any = None
+    shape: tuple[int, ...]
+    data: _Data | None = None
+    parameters: _Parameters = None
 
 
-class _Output(_Object):
+class _Output(msgspec.Struct, gc=False):
     name: str
+    parameters: _Parameters = None
 
 
-class _Request(_Object):
+# Unknown keys pass: KServe's client adds its own.
+class _Request(msgspec.Struct, Generic[_Data], gc=False):
+    inputs: Annotated[list[_Input[_Data]], _FEW] | Annotated[dict[str, _Data], _FEW]
+    outputs: Annotated[list[_Output | str], _FEW] | None = None
+    parameters: _Parameters = None
     id: str | None = None
-    inputs: list[_Input] = Field(fail_fast=True)
-    outputs: Annotated[list[_Output], Field(fail_fast=True)] | None = None
 
 
-class Body(NamedTuple):
-    """A reply to be written part after part, so that no tensor is copied."""
-
-    headers: dict[str, str]
-    parts: list[memoryview]
+_parse_flat_numbers = msgspec.json.Decoder(_Request[list[int | float]]).decode
 
 
-def decode_request(body: bytes, json_length: str | None = None) -> InferRequest:
-    """Read a request. `json_length` is the value of JSON_LENGTH_HEADER, if it was sent."""
-    split = len(body) if json_length is None else _parse_length(json_length, len(body))
-    request = _parse_json(body[:split])
-    outputs = ((o.name, supported(o.parameters or {})) for o in request.outputs or ())
-    return InferRequest(
-        parameters=supported(request.parameters or {}),
-        inputs=by_name("input", _read_inputs(request.inputs, memoryview(body)[split:])),
-        outputs=by_name("output", outputs),
-        id=request.id or "",
+def decode_request(
+    body: Buffer, json_length: str | None = None, contract: TensorsInfo | None = None
+) -> InferRequest:
+    """`json_length` is the value of JSON_LENGTH_HEADER. The plain form needs the `contract`."""
+    text, binary = body, b"" if json_length is None else memoryview(body)
+    if json_length is not None:
+        split = json_size(len(body), json_length)
+        text, binary = binary[:split], binary[split:]
+    message: _Request[Any]
+    read: Callable[[TensorHeader, Any], Array]
+    try:  # most requests are so, and their values then need no second look
+        message, read = _parse_flat_numbers(text), from_numbers
+    except (msgspec.DecodeError, ValueError, RecursionError):
+        message, read = _parse_anything(bytes(text)), from_values
+
+    if isinstance(tensors := message.inputs, dict):
+        inputs, used = _read_plain(tensors, contract or TensorsInfo()), 0
+    else:
+        inputs, used = _read_standard(tensors, binary, read)
+    if used != len(binary):
+        raise InvalidInput(f"The inputs declare {used} bytes after the JSON, got {len(binary)}.")
+    request = InferRequest(
+        inputs,
+        by_name("output", _read_outputs(message.outputs)) if message.outputs else _NOTHING,
+        supported(message.parameters) if message.parameters else _NOTHING,
+        message.id or "",
+        isinstance(tensors, dict),
     )
+    if request.plain and any(map(request.wants_binary, request.outputs or [""])):
+        raise InvalidInput("Binary outputs need the standard form, in which 'inputs' is a list.")
+    return request
 
 
 def encode_reply(reply: InferReply, request: InferRequest) -> Body:
     """Write a reply, with each output in the form that the request asked for."""
-    outputs, raws = [], []
+    texts, raws = [], []
+    has_wishes = request.parameters or request.outputs
     for name, array in reply.outputs.items():
-        header = TensorHeader.of(name, array)
-        output: dict[str, Any] = {"name": name, "datatype": header.datatype, "shape": header.shape}
-        if request.wants_binary(name):
-            raws.append(to_raw(header, array))
-            output["parameters"] = {"binary_data_size": len(raws[-1])}
+        header = header_of(name, array.dtype, array.shape)
+        if request.plain:
+            texts.append(b"%b:%b" % (orjson.dumps(name), to_json(header, array, nested=True)))
+        elif has_wishes and request.wants_binary(name):
+            raws.append(raw := to_raw(header, array))
+            texts.append(b'{%b,"parameters":{"binary_data_size":%d}}' % (header.json, len(raw)))
         else:
-            output["data"] = to_values(header, array)
-        outputs.append(output)
-
-    fields = {"model_name": reply.model_name, "model_version": reply.model_version, "id": reply.id}
-    text = orjson.dumps({**fields, "outputs": outputs}, option=orjson.OPT_SERIALIZE_NUMPY)
-    headers = {"Content-Type": "application/json"}
-    if raws:
-        headers = {"Content-Type": "application/octet-stream", JSON_LENGTH_HEADER: str(len(text))}
-    parts = [memoryview(text), *raws]
-    return Body({**headers, "Content-Length": str(sum(map(len, parts)))}, parts)
+            texts.append(b'{%b,"data":%b}' % (header.json, to_json(header, array)))
+    form = b'%b,"id":%b,"outputs":{%b}}' if request.plain else b'%b,"id":%b,"outputs":[%b]}'
+    opening = _opening(reply.model_name, reply.model_version)
+    return form % (opening, orjson.dumps(reply.id) if reply.id else b'""', b",".join(texts)), raws
 
 
-def _parse_length(text: str, body_length: int) -> int:
+def reply_headers(text_size: int, binary_size: int | None) -> dict[str, str]:
+    """`binary_size` is None where no output is binary."""
+    if binary_size is None:
+        return {"Content-Type": "application/json", "Content-Length": str(text_size)}
+    return {
+        "Content-Type": "application/octet-stream",
+        "Content-Length": str(text_size + binary_size),
+        JSON_LENGTH_HEADER: str(text_size),
+    }
+
+
+def json_size(body_size: int, json_length: str | None) -> int:
+    """How much of a body is JSON."""
     try:
-        length = int(text)
+        size = body_size if json_length is None else int(json_length)
     except ValueError:
-        length = 0
-    if not 0 < length <= body_length:
+        size = 0
+    if json_length is not None and not 0 < size <= body_size:
         raise InvalidInput(
             f"{JSON_LENGTH_HEADER} needs the length of the JSON that starts the body, "
-            f"from 1 to {body_length}, got {reprlib.repr(text)}."
+            f"from 1 to {body_size}, got {reprlib.repr(json_length)}."
         )
-    return length
+    return size
 
 
-def _parse_json(text: bytes) -> _Request:
+@lru_cache(1024)
+def _opening(model: str, version: str) -> bytes:
+    return orjson.dumps({"model_name": model, "model_version": version})[:-1]
+
+
+def _parse_anything(text: bytes) -> _Request[Any]:
     try:
-        # Windows tools start files with a byte-order mark.
-        return _Request.model_validate_json(text.removeprefix(codecs.BOM_UTF8))
-    except ValidationError as error:
-        first = error.errors(include_url=False)[0]
-        place = ".".join(map(str, first["loc"]))
-        where = f"field {place!r}" if place else "body"
-        explained = first["type"] in ("missing", "json_invalid")
-        got = "" if explained else f", got {reprlib.repr(first['input'])}"
-        raise InvalidInput(f"Bad request {where}: {first['msg']}{got}.") from None
+        # Windows tools write a byte-order mark or UTF-16, and tritonclient a bare NaN.
+        if (encoding := json.detect_encoding(text)) != "utf-8":
+            text = text.decode(encoding).encode()
+        document = pydantic_core.from_json(text, allow_inf_nan=True)
+    except ValueError as error:
+        raise InvalidInput(f"Invalid JSON in the request body: {error}.") from None
+    try:
+        return msgspec.convert(document, _Request[Any])
+    except msgspec.ValidationError as error:
+        raise InvalidInput(f"Bad request body: {error}.") from None
 
 
-def _read_inputs(inputs: list[_Input], binary: memoryview) -> Iterator[tuple[str, Array]]:
-    used = 0
-    for tensor in inputs:
-        header = TensorHeader.parse(tensor.name, tensor.datatype, tensor.shape)
-        size = supported(tensor.parameters or {}).get("binary_data_size")
+def _read_plain(tensors: dict[str, Any], contract: TensorsInfo) -> dict[str, Array]:
+    declared = {info.name: info for info in contract.root}
+    for name in tensors:
+        if name not in declared:
+            raise InvalidInput(f"Unknown input {name!r}; the inputs are {contract.names}.")
+    return {name: as_declared(declared[name], data) for name, data in tensors.items()}
+
+
+def _read_standard(
+    tensors: list[_Input[Any]], binary: Buffer, read: Callable[[TensorHeader, Any], Array]
+) -> tuple[dict[str, Array], int]:
+    """The inputs, and how many of the binary bytes they take."""
+    inputs, used = {}, 0
+    for tensor in tensors:
+        if (name := tensor.name) in inputs:
+            raise InvalidInput(f"The input {name!r} is given twice.")
+        header = TensorHeader.parse(name, tensor.datatype, tensor.shape)
+        size = supported(tensor.parameters).get("binary_data_size") if tensor.parameters else None
         if (size is None) == (tensor.data is None):
             got = "neither" if size is None else "both"
             raise header.mismatch("either 'data' or the parameter 'binary_data_size'", got)
         if size is None:
-            yield tensor.name, from_values(header, tensor.data)
+            inputs[name] = read(header, tensor.data)
             continue
         if type(size) is not int or size < 0:
             raise header.mismatch("a count of bytes as 'binary_data_size'", reprlib.repr(size))
         if size > len(binary) - used:
             expected = f"the {size} bytes of its 'binary_data_size' after the JSON"
             raise header.mismatch(expected, len(binary) - used)
-        yield tensor.name, from_raw(header, binary[used : used + size])
+        inputs[name] = from_raw(header, binary[used : used + size])
         used += size
-    if used != len(binary):
-        raise InvalidInput(f"The inputs declare {used} bytes after the JSON, got {len(binary)}.")
+    return inputs, used
+
+
+def _read_outputs(outputs: list[_Output | str]) -> Iterator[tuple[str, Parameters]]:
+    for output in outputs:
+        if isinstance(output, str):
+            yield output, _NOTHING
+        else:
+            yield output.name, supported(output.parameters or _NOTHING)

@@ -5,11 +5,14 @@ numpy would wrap, truncate or reinterpret a value of the wrong kind, so each is 
 
 import math
 import reprlib
+import struct
 from itertools import chain
 from typing import Any
 
 import numpy as np
+import orjson
 
+from snoek_proto.contracts import TensorInfo
 from snoek_proto.datatypes import DataType
 from snoek_proto.errors import InvalidInput
 from snoek_proto.header import TensorHeader
@@ -21,6 +24,9 @@ _NON_FINITE = ("NaN", "Infinity", "-Infinity")
 # Readers parse JSON numbers as float64. The shortest text of this float32, 7.038531e-26, is then
 # rounded twice and lands on its neighbour.
 _ROUNDED_TWICE = np.uint32(0x15AE43FD).view(np.float32)
+_ROUNDED_TWICE_TEXT = b"7.038531e-26"
+_WRITTEN_DIRECTLY = frozenset(DataType) - {DataType.BYTES, DataType.FP16, DataType.BF16}
+_N = ord("n")  # of the null that orjson writes for a float that is not finite
 
 
 def from_values(header: TensorHeader, data: object) -> Array:
@@ -37,6 +43,36 @@ def from_values(header: TensorHeader, data: object) -> Array:
     else:
         array = _integers(header, values)
     return array.reshape(header.shape)
+
+
+def from_numbers(header: TensorHeader, values: list[int | float]) -> Array:
+    """As `from_values`, and much faster, for a flat list that is known to hold only numbers."""
+    if (packer := header.packer) is not None and len(values) == header.size:
+        try:
+            return np.ndarray(header.shape, header.dtype, packer.pack(*values))
+        except (struct.error, OverflowError):
+            pass  # the slow way says what is wrong
+    return from_values(header, values)
+
+
+def as_declared(info: TensorInfo, data: object) -> Array:
+    """Read bare values, whose type and shape are left to the contract."""
+    header = TensorHeader.parse(info.name, info.datatype, _shape_of(data, info))
+    return from_values(header, data if isinstance(data, list) else [data])
+
+
+def to_json(header: TensorHeader, array: Array, nested: bool = False) -> bytes:
+    """The elements as strict JSON and without loss: flat, or nested as the shape is."""
+    if header.datatype in _WRITTEN_DIRECTLY and (not nested or (array.ndim and array.size)):
+        values = np.ascontiguousarray(array) if nested else array.ravel()
+        text = orjson.dumps(values, None, orjson.OPT_SERIALIZE_NUMPY)
+        # Searching the text for the rare cases is cheaper than searching the array.
+        if _N not in text and text.find(_ROUNDED_TWICE_TEXT) < 0:
+            return text
+    careful = to_values(header, array)
+    if nested:
+        careful = np.array(careful, object).reshape(array.shape).tolist()
+    return orjson.dumps(careful, None, orjson.OPT_SERIALIZE_NUMPY)
 
 
 def to_values(header: TensorHeader, array: Array) -> Array | list[Any]:
@@ -61,6 +97,22 @@ def to_values(header: TensorHeader, array: Array) -> Array | list[Any]:
 
 def _spell(value: float) -> str:
     return "NaN" if math.isnan(value) else "Infinity" if value > 0 else "-Infinity"
+
+
+def _shape_of(data: object, info: TensorInfo) -> tuple[int, ...]:
+    """That of nested lists. A flat list takes the contract's, if one axis at most is variable."""
+    shape: list[int] = []
+    while isinstance(data, list):
+        shape.append(len(data))
+        data = data[0] if data else None
+    if len(shape) > 1 or info.shape is None:
+        return tuple(shape)
+    fixed = [size for size in info.shape if isinstance(size, int)]
+    times, rest = divmod(math.prod(shape), math.prod(fixed) or 1)
+    variable = len(info.shape) - len(fixed)
+    if rest or variable > 1 or (times != 1 and not variable):
+        return tuple(shape)
+    return tuple(size if isinstance(size, int) else times for size in info.shape)
 
 
 def _flatten(header: TensorHeader, data: object) -> list[Any]:

@@ -1,38 +1,140 @@
-"""Read an HTTP request's body, within the size limit."""
+"""Read and write the bodies of inference, so that a large one delays no other caller.
 
+A thread would not do for JSON: a parser holds the GIL from the first byte to the last.
+"""
+
+import asyncio
+import math
+import signal
 import zlib
+from collections.abc import Callable, Mapping
+from typing import Any, TypeVar
 
+import numpy as np
+from anyio import to_process
 from fastapi import Request
 
-from snoek_proto import InvalidInput, TooLarge
-from snoek_proto.inference import MAX_REQUEST_BYTES
+from snoek_proto import InvalidInput, TensorsInfo, TooLarge, Unavailable, rest_codec
+from snoek_proto.inference import MAX_REQUEST_BYTES, InferReply, InferRequest
+from snoek_proto.rest_codec import Body, Buffer
+
+T = TypeVar("T")
+
+# The event loop reads or writes this much in a few milliseconds.
+MODEST_BYTES = 2**20
+MODEST_VALUES = 2**17
+
+MAX_BYTES_IN_FLIGHT = 8 * MAX_REQUEST_BYTES  # of large bodies that have not been decoded yet
 
 _GZIP_OR_ZLIB = zlib.MAX_WBITS | 32
 
 
-async def read_body(request: Request) -> bytes:
-    """The inflated body. Content-Type is ignored, because real clients omit it or get it wrong."""
-    _check_size(int(request.headers.get("content-length", 0)))
-    chunks, size = [], 0
-    async for chunk in request.stream():
-        size += len(chunk)
-        _check_size(size)
-        chunks.append(chunk)
-    return _inflate(b"".join(chunks), request.headers.get("content-encoding", "").lower())
+class Bodies:
+    def __init__(self) -> None:
+        self._in_flight = 0
+        self._helper = asyncio.Lock()  # one at a time, since a parse can take over a gigabyte
+
+    async def read(self, http: Request, contract: TensorsInfo) -> InferRequest:
+        """Content-Type is ignored, because real clients omit it or get it wrong."""
+        _check_size(declared := int(http.headers.get("content-length", 0)))
+        # Pages cost nothing until they are written, so a caller holds only what it has sent.
+        body = np.empty(declared, np.uint8).data if declared else bytearray()
+        size = counted = 0
+        try:
+            async for chunk in http.stream():
+                _check_size(end := size + len(chunk))
+                if end > MODEST_BYTES:
+                    self._in_flight, counted = self._in_flight + end - counted, end
+                    self._check_room()
+                body[size:end], size = chunk, end
+            return await self._decode(memoryview(body), http, contract)
+        finally:
+            self._in_flight -= counted
+
+    async def write(self, reply: InferReply, request: InferRequest) -> Body:
+        if is_modest(reply, request):
+            return rest_codec.encode_reply(reply, request)
+        text, raws = await self._elsewhere(_encode, reply, request.without_inputs())
+        return text, [memoryview(raw) for raw in raws]
+
+    async def _decode(self, body: Buffer, http: Request, contract: TensorsInfo) -> InferRequest:
+        encoding = http.headers.get("content-encoding", "").lower()
+        json_length = http.headers.get(rest_codec.JSON_LENGTH_HEADER)
+        if encoding in ("", "identity"):
+            inflated = body
+        elif (
+            len(body) > MODEST_BYTES
+            or len(inflated := _inflate(body, encoding, MODEST_BYTES)) > MODEST_BYTES
+        ):
+            return await self._elsewhere(_decode, np.asarray(body), encoding, json_length, contract)
+        if len(inflated) <= MODEST_BYTES:
+            return rest_codec.decode_request(inflated, json_length, contract)
+        if rest_codec.json_size(len(body), json_length) > MODEST_BYTES:
+            return await self._elsewhere(_decode, np.asarray(body), "", json_length, contract)
+        # Numbers are only viewed, but strings are split one by one, in Python.
+        return await asyncio.to_thread(rest_codec.decode_request, body, json_length, contract)
+
+    async def _elsewhere(self, function: Callable[..., T], *arguments: Any) -> T:
+        async with self._helper:
+            return await to_process.run_sync(_undisturbed, function, *arguments)
+
+    def _check_room(self) -> None:
+        if self._in_flight > MAX_BYTES_IN_FLIGHT:
+            raise Unavailable(
+                f"Large requests that are still being read may hold {MAX_BYTES_IN_FLIGHT} bytes in "
+                "all, and do. Try again later."
+            )
 
 
-def _inflate(body: bytes, encoding: str) -> bytes:
-    if encoding in ("", "identity"):
-        return body
-    if encoding not in ("gzip", "deflate"):
+def binary_size(headers: Mapping[str, str]) -> int:
+    """The bytes of tensors that the headers announce. Decoding reports any that are wrong."""
+    try:
+        size = int(headers["content-length"])
+        return min(size - int(headers[rest_codec.JSON_LENGTH_HEADER.lower()]), MAX_REQUEST_BYTES)
+    except (KeyError, ValueError):
+        return 0
+
+
+def is_modest(reply: InferReply, request: InferRequest) -> bool:
+    """Whether the event loop can write its JSON. Nested lists take room even when empty."""
+    values = 0
+    for name, array in reply.outputs.items():
+        count = array.size or math.prod(filter(None, array.shape))
+        if values + count <= MODEST_VALUES or not request.wants_binary(name):
+            values += count
+    return values <= MODEST_VALUES
+
+
+def _undisturbed(function: Callable[..., T], *arguments: Any) -> T:
+    """In the helper process, which must finish its request when the server is told to stop."""
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, signal.SIG_IGN)  # it ends when its input does
+    return function(*arguments)
+
+
+def _decode(
+    body: Any, encoding: str, json_length: str | None, contract: TensorsInfo
+) -> InferRequest:
+    body = _inflate(body, encoding, MAX_REQUEST_BYTES) if encoding else body.data
+    _check_size(len(body))
+    return rest_codec.decode_request(body, json_length, contract)
+
+
+def _encode(reply: InferReply, request: InferRequest) -> tuple[bytes, list[bytes]]:
+    text, raws = rest_codec.encode_reply(reply, request)
+    return text, [*map(bytes, raws)]
+
+
+def _inflate(body: Buffer, encoding: str, most: int) -> Buffer:
+    """It stops at one byte over `most`."""
+    if encoding not in ("gzip", "x-gzip", "deflate"):
         raise InvalidInput(f"Content-Encoding needs to be gzip or deflate, got {encoding!r}.")
     inflater = zlib.decompressobj(_GZIP_OR_ZLIB)
     try:
-        inflated = inflater.decompress(body, MAX_REQUEST_BYTES + 1)
+        inflated = inflater.decompress(body, most + 1)
     except zlib.error as error:
         raise InvalidInput(f"The body is not valid {encoding} data: {error}.") from None
-    _check_size(len(inflated))
-    if not inflater.eof or inflater.unused_data:
+    if len(inflated) <= most and (not inflater.eof or inflater.unused_data):
         raise InvalidInput(f"The body needs to be exactly one complete {encoding} stream.")
     return inflated
 

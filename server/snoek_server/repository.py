@@ -6,8 +6,9 @@ from dataclasses import dataclass
 from snoek_engine import BatchingPool, Model, load_model
 from snoek_engine.loading.memories import Memory, problem_with
 from snoek_proto import NotFound, TensorsInfo, Unavailable
-from snoek_proto.inference import Array, InferReply, InferRequest
+from snoek_proto.inference import CLASSES, Array, InferReply, InferRequest
 from snoek_server.backends import Hardware
+from snoek_server.classification import classes_wanted, classify
 from snoek_server.discovery import ModelFile
 from snoek_server.model_settings import ModelSettings, read_model_settings
 from snoek_server.settings import InvalidSettings
@@ -25,7 +26,14 @@ class ServedModel:
     backend_reason: str
 
     def reply(self, request: InferRequest, results: Mapping[str, Array]) -> InferReply:
-        outputs = {name: results[name] for name in request.outputs or results}
+        if not request.outputs:
+            return InferReply(self.name, self.version, results, request.id)
+        outputs = {}
+        for name, wishes in request.outputs.items():
+            outputs[name] = results[name]
+            if CLASSES in wishes and (count := classes_wanted(self.outputs[name], wishes)):
+                labels = self.pool.model.labels.get(name, ())
+                outputs[name] = classify(name, results[name], count, labels)
         return InferReply(self.name, self.version, outputs, request.id)
 
 
@@ -85,10 +93,12 @@ class Repository:
             raise Unavailable(f"Model {name!r} is still loading.")
         return model
 
+    def loaded(self) -> list[ServedModel]:
+        return [x for versions in self._models.values() for x in versions.values() if x]
+
     def close(self) -> None:
-        for versions in self._models.values():
-            for model in filter(None, versions.values()):
-                model.pool.close()
+        for model in self.loaded():
+            model.pool.close()
 
 
 def _state_of(model: Model, settings: ModelSettings, file: ModelFile) -> dict[str, str]:

@@ -6,68 +6,89 @@ from typing import TypeVar
 
 from fastapi import APIRouter, FastAPI, Request, Response
 from fastapi.responses import JSONResponse
+from fastapi_offline import FastAPIOffline
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from snoek_proto import InvalidInput, Unavailable, rest_codec
-from snoek_proto.inference import MAX_REQUEST_BYTES, InferRequest, TicketState
+from snoek_proto.inference import TicketState
+from snoek_server import openapi
 from snoek_server.failures import explain
-from snoek_server.http_body import read_body
+from snoek_server.http_body import Bodies, binary_size
 from snoek_server.service import Service
 from snoek_server.tickets import Tickets
 
 T = TypeVar("T")
 
 
-def create_app(service: Service) -> FastAPI:
-    # FastAPI's documentation pages are off because they load scripts from other sites.
-    app = FastAPI(openapi_url=None, redirect_slashes=False)
+def create_app(service: Service, bodies: Bodies) -> FastAPI:
+    app = FastAPIOffline(
+        title="Snoek",
+        version=service.server_metadata()["version"],
+        redoc_url=None,
+        static_url="/docs/static",
+        swagger_ui_parameters={"syntaxHighlight": False},  # which hangs on an image's example
+        redirect_slashes=False,
+    )
     app.add_middleware(_report_failures)
     app.exception_handler(HTTPException)(_report_bad_route)
+    routes = app.openapi
+    app.openapi = lambda: openapi.describe(routes(), service.models())  # type: ignore[method-assign]
 
-    @app.get("/v2")
+    @app.get("/v2", tags=["server"])
     async def server_metadata() -> Response:
         return JSONResponse(service.server_metadata())
 
-    @app.get("/v2/health/live")
+    @app.get("/v2/health/live", tags=["server"])
     async def server_live() -> Response:
         return JSONResponse({"live": True})
 
-    @app.get("/v2/health/ready")
+    @app.get("/v2/health/ready", tags=["server"])
     async def server_ready() -> Response:
         return _readiness(service.server_ready(), live=True)
 
-    @app.get("/v2/tickets/{ticket}")
+    @app.get("/v2/models/stats", tags=["server"])
+    async def all_statistics() -> Response:
+        return JSONResponse(service.model_statistics("", ""))
+
+    @app.get("/v2/tickets/{ticket}", tags=["tickets"])
     async def peek(http: Request) -> Response:
-        return await _read_ticket(service.tickets, http, take=False)
+        """The reply, which stays; or 202 while it is not ready."""
+        return await _read_ticket(service.tickets, bodies, http, take=False)
 
-    @app.post("/v2/tickets/{ticket}/fetch")
+    @app.post("/v2/tickets/{ticket}/fetch", tags=["tickets"])
     async def fetch(http: Request) -> Response:
-        return await _read_ticket(service.tickets, http, take=True)
+        """The reply, handed over once; or 202 while it is not ready."""
+        return await _read_ticket(service.tickets, bodies, http, take=True)
 
-    @app.delete("/v2/tickets/{ticket}")
+    @app.delete("/v2/tickets/{ticket}", tags=["tickets"])
     async def cancel(http: Request) -> Response:
+        """Withdraw the request, or discard its result."""
         service.tickets.discard(http.path_params["ticket"])
         return JSONResponse({})
 
-    model = APIRouter()
+    model = APIRouter(tags=["any model"])
 
     @model.post("/infer")
     async def infer(http: Request) -> Response:
-        service.check_room(*_model_of(http), _binary_size(http))
-        request = await _read_request(http)
+        """Run the model. The reply has the form of the request: standard, or plain."""
+        contract = service.check_room(*_model_of(http), binary_size(http.headers))
+        request = await bodies.read(http, contract)
         reply = await _while_connected(http, service.infer(*_model_of(http), request))
-        return _PartsResponse(rest_codec.encode_reply(reply, request))
+        return _PartsResponse(*await bodies.write(reply, request))
 
-    @model.post("/submit")
+    @model.post("/submit", status_code=202)
     async def submit(http: Request) -> Response:
+        """Queue a run, and answer at once with its ticket."""
         key = http.headers.get("Idempotency-Key", "")
-        ticket = service.submit(*_model_of(http), await _read_request(http), key)
-        return JSONResponse({"ticket": ticket}, 202)
+        # A repeated submit gets its ticket even when the queue is full.
+        request = await bodies.read(http, service.inputs_of(*_model_of(http)))
+        return JSONResponse({"ticket": service.submit(*_model_of(http), request, key)}, 202)
 
     @model.delete("/sequences/{sequence:path}")
     async def end_sequence(http: Request) -> Response:
+        """Free a sequence's state without a last step."""
         service.end_sequence(*_model_of(http), http.path_params["sequence"])
         return JSONResponse({})
 
@@ -93,10 +114,17 @@ def create_app(service: Service) -> FastAPI:
     return app
 
 
+def failure_response(error: Exception) -> Response:
+    status, message = explain(error)
+    headers = {"Retry-After": "1"} if isinstance(error, Unavailable) else None
+    return JSONResponse({"error": message}, status.http, headers)
+
+
 class _PartsResponse(Response):
-    def __init__(self, body: rest_codec.Body) -> None:
-        super().__init__(headers=body.headers)
-        self._parts = body.parts
+    def __init__(self, text: bytes, raws: list[memoryview]) -> None:
+        binary = sum(map(len, raws)) if raws else None
+        super().__init__(headers=rest_codec.reply_headers(len(text), binary))
+        self._parts = text, *raws
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         await send({"type": "http.response.start", "status": 200, "headers": self.raw_headers})
@@ -105,38 +133,25 @@ class _PartsResponse(Response):
         await send({"type": "http.response.body"})
 
 
-async def _read_request(http: Request) -> InferRequest:
-    json_length = http.headers.get(rest_codec.JSON_LENGTH_HEADER)
-    return rest_codec.decode_request(await read_body(http), json_length)
-
-
-def _binary_size(http: Request) -> int:
-    """The bytes of tensors that the headers announce. Decoding reports any that are wrong."""
-    try:
-        size = int(http.headers["content-length"])
-        return min(size - int(http.headers[rest_codec.JSON_LENGTH_HEADER]), MAX_REQUEST_BYTES)
-    except (KeyError, ValueError):
-        return 0
-
-
-async def _read_ticket(tickets: Tickets, http: Request, *, take: bool) -> Response:
+async def _read_ticket(tickets: Tickets, bodies: Bodies, http: Request, *, take: bool) -> Response:
     name, wait = http.path_params["ticket"], http.query_params.get("wait", "0")
     try:
         seconds = float(wait)
     except ValueError:
         raise InvalidInput(f"'wait' needs a number of seconds, got {wait!r}.") from None
     if seconds:
-        await read_body(http)  # so that the next message can only be a disconnect
+        async for _ in http.stream():
+            pass  # so that the next message can only be a disconnect
         await _while_connected(http, tickets.wait(name, seconds))
     ticket = tickets.get(name)
     if take and ticket.state is TicketState.FAILED:
         tickets.discard(name)
     if (reply := ticket.reply()) is None:
         return JSONResponse({"state": ticket.state}, 202)
-    body = rest_codec.encode_reply(reply, ticket.form)  # first, since JSON cannot hold all bytes
+    body = await bodies.write(reply, ticket.form)  # first, since JSON cannot hold all bytes
     if take:
-        tickets.discard(name)
-    return _PartsResponse(body)
+        tickets.discard(name)  # raises if another fetch has taken it meanwhile
+    return _PartsResponse(*body)
 
 
 def _model_of(http: Request) -> tuple[str, str]:
@@ -170,9 +185,7 @@ def _report_failures(app: ASGIApp) -> ASGIApp:
         except ClientDisconnect:
             pass  # nobody is left to tell
         except Exception as error:
-            status, message = explain(error)
-            headers = {"Retry-After": "1"} if isinstance(error, Unavailable) else None
-            await JSONResponse({"error": message}, status.http, headers)(scope, receive, send)
+            await failure_response(error)(scope, receive, send)
 
     return reporting
 

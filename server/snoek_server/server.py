@@ -8,6 +8,8 @@ import sys
 import time
 from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, contextmanager
+from functools import partial
+from typing import cast
 
 import uvicorn
 import uvloop
@@ -18,6 +20,8 @@ from snoek_server import addresses, banner, grpc_api, rest_api
 from snoek_server.backends import Hardware
 from snoek_server.console import say
 from snoek_server.discovery import find_models
+from snoek_server.fast_path import FastPath
+from snoek_server.http_body import Bodies
 from snoek_server.repository import Repository
 from snoek_server.scheduling.scheduler import Scheduler
 from snoek_server.sequences import Sequences
@@ -112,15 +116,17 @@ async def _transports(service: Service, settings: Settings) -> AsyncIterator[str
     grpc_server = grpc_api.create_server(service)
     grpc_port = grpc_server.add_insecure_port(addresses.endpoint(host, settings.grpc_port))
 
+    bodies = Bodies()
     http_server = _HttpServer(
         uvicorn.Config(
-            rest_api.create_app(service),
-            http="httptools",
+            rest_api.create_app(service, bodies),
+            http=cast(type[FastPath], partial(FastPath, service, bodies)),
             ws="none",
             lifespan="off",
-            log_level="warning",
+            log_level="error",  # its warnings are of callers' mistakes, which they are told
             access_log=False,
             server_header=False,
+            date_header=False,
             timeout_keep_alive=_KEEP_ALIVE_SECONDS,
             timeout_graceful_shutdown=_GRACE_SECONDS,
         )

@@ -12,6 +12,7 @@ from typing import Any, Protocol
 
 from snoek_proto import DataType, InvalidInput, TensorInfo, TensorsInfo, Unavailable
 from snoek_proto.inference import InferReply, InferRequest
+from snoek_server.classification import classes_wanted
 from snoek_server.parameters import options_of
 from snoek_server.repository import Repository, ServedModel
 from snoek_server.scheduling.queue import Job, Outputs
@@ -22,7 +23,14 @@ from snoek_server.tickets import Tickets
 Description = dict[str, Any]
 
 _PLATFORM = "onnx_onnxv1"
-_EXTENSIONS = ["binary_tensor_data", "model_configuration", "schedule_policy", "sequence"]
+_EXTENSIONS = [
+    "binary_tensor_data",
+    "classification",
+    "model_configuration",
+    "parameters",
+    "schedule_policy",
+    "sequence",
+]
 _QUEUE_SHARE = 0.75  # of a caller's deadline; the rest is for its own run and for error
 
 
@@ -30,6 +38,15 @@ class Work(Protocol):
     """An accepted request, which its caller can withdraw."""
 
     def cancel(self) -> object: ...
+
+
+class _Withdrawable:
+    def __init__(self, job: Job) -> None:
+        self._job, self.withdrawn = job, False
+
+    def cancel(self) -> None:
+        self.withdrawn = True
+        self._job.future.cancel()
 
 
 class Service:
@@ -97,9 +114,17 @@ class Service:
         counts = {"inference_count": model.pool.rows, "execution_count": model.pool.runs}
         return {"model_stats": [{"name": name, "version": model.version, **counts}]}
 
-    def check_room(self, name: str, version: str, size: int) -> None:
-        """Refuse a request that cannot be queued, before it is read and decoded."""
-        self._scheduler.queue(self._accepting(name, version)).check_room(size)
+    def models(self) -> list[ServedModel]:
+        return self._repository.loaded()
+
+    def inputs_of(self, name: str, version: str) -> TensorsInfo:
+        return self._accepting(name, version).inputs
+
+    def check_room(self, name: str, version: str, size: int) -> TensorsInfo:
+        """Refuse a request that cannot be queued, before it is read. Returns what to read it by."""
+        model = self._accepting(name, version)
+        self._scheduler.queue(model).check_room(size)
+        return model.inputs
 
     def start(
         self,
@@ -118,16 +143,19 @@ class Service:
         if deadline is not None:
             patience = min(patience, _QUEUE_SHARE * deadline)
         job = self._start(model, request, patience)
+        work = _Withdrawable(job)
 
         def ended(future: asyncio.Future[Outputs]) -> None:
             if not future.cancelled():
-                error = future.exception()
-                done(
-                    error if isinstance(error, Exception) else model.reply(request, future.result())
-                )
+                try:
+                    outcome: InferReply | Exception = model.reply(request, future.result())
+                except Exception as error:
+                    outcome = error
+                if not work.withdrawn:
+                    done(outcome)
 
         job.future.add_done_callback(ended)
-        return job.future
+        return work
 
     async def infer(
         self, name: str, version: str, request: InferRequest, deadline: float | None = None
@@ -154,9 +182,10 @@ class Service:
 
     def _start(self, model: ServedModel, request: InferRequest, patience: float) -> Job:
         options, queue = options_of(request.parameters), self._scheduler.queue(model)
-        for output in request.outputs:
+        for output, wishes in request.outputs.items():
             if output not in (offered := model.outputs.names):
                 raise InvalidInput(f"Unknown output {output!r}; the outputs are {offered}.")
+            classes_wanted(model.outputs[output], wishes)
         if options.sequence_id:
             job = queue.admit(request.inputs.values(), options, patience)
             self._sequences.add(job, queue, request.inputs, options)

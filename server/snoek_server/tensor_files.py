@@ -2,7 +2,6 @@
 
 import io
 import json
-import math
 import zipfile
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -14,7 +13,7 @@ from snoek_proto import DataType, InvalidInput, TensorInfo, TensorsInfo
 from snoek_proto.header import TensorHeader
 from snoek_proto.inference import Array, by_name
 from snoek_proto.rest_codec import decode_request
-from snoek_proto.values import from_values, to_values
+from snoek_proto.values import as_declared, from_values, to_values
 
 OUTPUT_FORMATS = ".npy", ".npz", ".json"
 
@@ -65,29 +64,12 @@ def _load(path: Path) -> Any:
 
 def _as_declared(data: Any, info: TensorInfo) -> Array:
     """Converted as values on the wire are: to the nearest float, but never wrapped or truncated."""
-    if isinstance(data, np.ndarray):
-        if data.dtype == info.datatype.numpy:
-            return data
-        shape, data = data.shape, data.ravel().tolist()
-    else:
-        shape = _shape_of(data, info)
-        data = [data] if shape and not isinstance(data, list) else data
-    return from_values(TensorHeader.parse(str(info.name), info.datatype, shape), data)
-
-
-def _shape_of(data: Any, info: TensorInfo) -> tuple[int, ...]:
-    """That of nested lists. A flat list takes the contract's, if one axis at most is variable."""
-    shape: list[int] = []
-    while isinstance(data, list):
-        shape.append(len(data))
-        data = data[0] if data else None
-    if len(shape) > 1 or info.shape is None:
-        return tuple(shape)
-    fixed = [size for size in info.shape if isinstance(size, int)]
-    times, rest = divmod(math.prod(shape), math.prod(fixed) or 1)
-    if rest or len(info.shape) - len(fixed) > 1:
-        return tuple(shape)
-    return tuple(size if isinstance(size, int) else times for size in info.shape)
+    if not isinstance(data, np.ndarray):
+        return as_declared(info, data)
+    if data.dtype == info.datatype.numpy:
+        return data
+    header = TensorHeader(info.name, info.datatype, data.shape)
+    return from_values(header, data.ravel().tolist())
 
 
 def as_json(outputs: dict[str, Array]) -> str:

@@ -12,14 +12,14 @@ from tests.proto.tensors import SHAPES, assert_identical, random_tensor
 
 def through_json(array):
     reply = InferReply("m", "1", {"x": array})
-    (text,) = rest_codec.encode_reply(reply, InferRequest({})).parts
+    text, () = rest_codec.encode_reply(reply, InferRequest({}))
     outputs = json.loads(bytes(text), parse_constant=pytest.fail)["outputs"]
     return rest_codec.decode_request(json.dumps({"inputs": outputs}).encode()).inputs["x"]
 
 
 def through_binary(array):
     request = InferRequest({}, parameters={"binary_data_output": True})
-    text, raw = rest_codec.encode_reply(InferReply("m", "1", {"x": array}), request).parts
+    text, (raw,) = rest_codec.encode_reply(InferReply("m", "1", {"x": array}), request)
     head = json.dumps({"inputs": json.loads(bytes(text))["outputs"]}).encode()
     return rest_codec.decode_request(head + raw, str(len(head))).inputs["x"]
 
@@ -137,7 +137,7 @@ def test_binary_tensors_are_not_copied():
     head = json.dumps({"parameters": {"binary_data_output": True}, "inputs": [tensor]}).encode()
     body = head + bytes(16)
     request = rest_codec.decode_request(body, str(len(head)))
-    _, raw = rest_codec.encode_reply(InferReply("m", "1", request.inputs), request).parts
+    _, (raw,) = rest_codec.encode_reply(InferReply("m", "1", request.inputs), request)
     assert np.shares_memory(np.frombuffer(raw, np.uint8), np.frombuffer(body, np.uint8))
 
 
@@ -149,8 +149,8 @@ def test_tritonclient_writes_and_reads_the_same_bytes(datatype):
     request = rest_codec.decode_request(body, str(json_length))
     assert_identical(request.inputs["x"], array)
 
-    parts = rest_codec.encode_reply(InferReply("m", "1", request.inputs), request).parts
-    reply = InferenceServerClient.parse_response_body(b"".join(parts), header_length=len(parts[0]))
+    text, (raw,) = rest_codec.encode_reply(InferReply("m", "1", request.inputs), request)
+    reply = InferenceServerClient.parse_response_body(text + raw, header_length=len(text))
     assert_identical(reply.as_numpy("x"), array)
 
 

@@ -4,7 +4,6 @@ from pathlib import Path
 
 import onnx
 
-# The engine runs every type of the protocol but BF16 and BYTES.
 ONNX_TYPES = {
     "BOOL": "bool",
     "UINT8": "uint8",
@@ -16,8 +15,10 @@ ONNX_TYPES = {
     "INT32": "int32",
     "INT64": "int64",
     "FP16": "float16",
+    "BF16": "bfloat16",
     "FP32": "float",
     "FP64": "double",
+    "BYTES": "string",
 }
 
 ECHO = "g (float[N, 2] x) => (float[N, 2] y) { y = Identity(x) }"
@@ -46,6 +47,9 @@ GRAPHS = {
     "lookup/1": """g (int64[N] ids) => (float[N] y) <float[3] table = {10, 20, 30}> {
         y = Gather(table, ids)
     }""",
+    "nonzero/1": "g (float[N, 2] x) => (int64[2, K] y) { y = NonZero(x) }",
+    "filled/1": "g (int64[1] n) => (float[N] y) { y = ConstantOfShape(n) }",
+    "total/1": "g (float[N] x) => (float y) { y = ReduceSum<keepdims = 0>(x) }",
     "add/9": adding(1),
     "add/10": adding(2),
     "wide/1": """g (float[N, 3, 32, 32] image, int16[200] ids, bool flag) =>

@@ -47,7 +47,9 @@ def test_metadata(server):
     extensions = server.http.get("/v2").json()["extensions"]
     assert extensions == [
         "binary_tensor_data",
+        "classification",
         "model_configuration",
+        "parameters",
         "schedule_policy",
         "sequence",
     ]
@@ -83,6 +85,11 @@ def test_content_type_is_ignored(server, label):
 
 GOOD_BODIES = {
     "byte-order mark": (codecs.BOM_UTF8 + request(), {}),
+    "UTF-16": (request().decode().encode("utf-16"), {}),
+    "lower case": (request(tensor(datatype="fp32")), {}),
+    "nested": (request(tensor(data=[[1, 2]])), {}),
+    "outputs by name": (request(outputs=["y"]), {}),
+    "GZIP": (gzip.compress(request()), {"Content-Encoding": "GZIP"}),
     "gzip": (gzip.compress(request()), {"Content-Encoding": "gzip"}),
     "deflate": (zlib.compress(request()), {"Content-Encoding": "deflate"}),
     "all of it is the header": (request(), {LENGTH: str(len(request()))}),
@@ -121,6 +128,69 @@ def test_non_finite_outputs_are_strings(server):
     assert reply.json()["outputs"][0]["data"] == ["NaN", "-Infinity", 0]
 
 
+def test_an_empty_output(server):
+    reply = server.http.post("/v2/models/nonzero/infer", content=request(tensor(data=[0, 0])))
+    assert reply.json()["outputs"] == [tensor("y", datatype="INT64", shape=[2, 0], data=[])]
+
+
+def test_zero_rows(server):
+    for sent in {"content": request(tensor(shape=[0, 2], data=[]))}, binary(0, b"", shape=[0, 2]):
+        reply = server.http.post(ECHO, **sent)
+        assert reply.json()["outputs"] == [tensor("y", shape=[0, 2], data=[])]
+
+
+PLAIN = {
+    "nested": ("echo", {"x": [[1, 2], [3, 4]]}, {"y": [[1, 2], [3, 4]]}),
+    "flat": ("echo", {"x": [1, 2, 3, 4]}, {"y": [[1, 2], [3, 4]]}),
+    "no rows": ("echo", {"x": []}, {"y": []}),
+    "empty rows": ("echo_FP32", {"x": [[], []]}, {"y": [[], []]}),
+    "scalars": ("scale", {"x": [1, 2], "k": 3}, {"y": [[3, 6]], "square": 9}),
+    "one number": ("log", {"x": 1}, {"y": [0]}),
+    "not finite": ("log", {"x": [-1, 0, "Infinity"]}, {"y": ["NaN", "-Infinity", "Infinity"]}),
+    "exact": ("echo_UINT64", {"x": [[2**64 - 1]]}, {"y": [[2**64 - 1]]}),
+    "half": ("echo_BF16", {"x": [[0.5, -3]]}, {"y": [[0.5, -3]]}),
+    "text": ("echo_BYTES", {"x": [["é\0", "null"]]}, {"y": [["é\0", "null"]]}),
+}
+
+
+@pytest.mark.parametrize(("model", "inputs", "outputs"), PLAIN.values(), ids=list(PLAIN))
+def test_the_plain_form(server, model, inputs, outputs):
+    sent = {"inputs": inputs, "id": "7"}
+    expected = {"model_name": model, "model_version": "1", "id": "7", "outputs": outputs}
+    assert server.http.post(f"/v2/models/{model}/infer", json=sent).json() == expected
+    ticket = server.http.post(f"/v2/models/{model}/submit", json=sent).json()["ticket"]
+    assert server.http.post(f"/v2/tickets/{ticket}/fetch?wait=60").json() == expected
+
+
+CLASSES = {
+    "each row": ("echo", [[0.25, 0.5], [2, 1]], 1, [["0.500000:1"], ["2.000000:0"]]),
+    "one axis, NaN last": ("log", [-1, 1], 9, ["0.000000:1", "nan:0"]),
+    "ties in order": ("echo_UINT8", [[0, 255, 255]], 3, [["255:1", "255:2", "0:0"]]),
+    "the least integer": ("echo_INT8", [[-128, 0]], 2, [["0:1", "-128:0"]]),
+    "booleans": ("echo_BOOL", [[False, True]], 1, [["1:1"]]),
+    "no rows": ("echo", [], 1, []),
+    "a scalar": ("total", [1, 2], 1, ["3.000000:0"]),
+}
+
+
+@pytest.mark.parametrize(("model", "x", "count", "best"), CLASSES.values(), ids=list(CLASSES))
+def test_classification(server, model, x, count, best):
+    outputs = [{"name": "y", "parameters": {"classification": count}}]
+    sent = {"inputs": {"x": x}, "outputs": outputs}
+    assert server.http.post(f"/v2/models/{model}/infer", json=sent).json()["outputs"]["y"] == best
+    ticket = server.http.post(f"/v2/models/{model}/submit", json=sent).json()["ticket"]
+    assert server.http.get(f"/v2/tickets/{ticket}?wait=60").json()["outputs"]["y"] == best
+
+
+@pytest.mark.parametrize(
+    ("model", "inputs", "says"),
+    [("echo_BYTES", {"x": [["a"]]}, "needs numbers"), ("filled", {"n": [2**21]}, "ranks up to")],
+)
+def test_what_cannot_be_classified(server, model, inputs, says):
+    sent = {"inputs": inputs, "outputs": [{"name": "y", "parameters": {"classification": 1}}]}
+    assert_refused(server, server.http.post(f"/v2/models/{model}/infer", json=sent), 400, says)
+
+
 def test_scalars(server):
     body = request(tensor(), tensor("k", shape=[], data=[3]))
     outputs = server.http.post("/v2/models/scale/infer", content=body).json()["outputs"]
@@ -151,11 +221,15 @@ BAD_BODIES = {
     "cut short": (request()[:-5], "Invalid JSON"),
     "not UTF-8": (b'{"id": "\xff", "inputs": []}', "Invalid JSON"),
     "bottomless": (b'{"inputs": [{"data": ' + b"[" * 100_000, "Invalid JSON"),
-    "a list": (b"[]", "should be an object, got []"),
-    "inputs as object": (request(inputs={}), "'inputs'"),
-    "no datatype": (request({"name": "x", "shape": [1]}), "'inputs.0.datatype'"),
-    "shape as string": (request(tensor(shape="2")), "'inputs.0.shape'"),
-    "fractional shape": (request(tensor(shape=[1.5, 2])), "got 1.5"),
+    "a list": (b"[]", "Expected `object`, got `array`"),
+    "inputs as object": (request(inputs={}), "Missing input 'x'"),
+    "inputs as text": (request(inputs="x"), "got `str` - at `$.inputs`"),
+    "no datatype": (request({"name": "x", "shape": [1]}), "field `datatype` - at `$.inputs[0]`"),
+    "shape as string": (request(tensor(shape="2")), "got `str` - at `$.inputs[0].shape`"),
+    "fractional shape": (
+        request(tensor(shape=[1.5, 2])),
+        "got `float` - at `$.inputs[0].shape[0]`",
+    ),
     "object in data": (request(tensor(data=[{"b64": "AA=="}, 1])), "numbers as its data"),
     "unknown datatype": (request(tensor(datatype="STRING")), "got 'STRING'"),
     "no data": (request(tensor(data=None)), "got neither"),
@@ -173,8 +247,22 @@ BAD_BODIES = {
         "has no state, so it takes no 'sequence_id'",
     ),
     "classification": (
-        request(outputs=[{"name": "y", "parameters": {"classification": 3}}]),
-        "does not support the classification",
+        request(outputs=[{"name": "y", "parameters": {"classification": -1}}]),
+        "needs a count of classes, got -1",
+    ),
+    "nested parameter": (request(parameters={"a": [1]}), "got `array` - at `$.parameters[...]`"),
+    "many parameters": (request(parameters=dict.fromkeys(range(257), 1)), "256 parameters"),
+    "many inputs": (request(*[tensor()] * 257), "length <= 256 - at `$.inputs`"),
+    "many elements": (request(tensor(shape=[2**26, 2])), f"may have {2**26} elements"),
+    "would overflow": (request(tensor(data=[1e39, 0])), "range of FP32, got 1e+39"),
+    "plain, unknown": (request(inputs={"z": [1]}), "Unknown input 'z'; the inputs are ['x']"),
+    "plain, ragged": (request(inputs={"x": [[1, 2], [3]]}), "lists of 2 along axis 1"),
+    "plain, wrong size": (request(inputs={"x": [1, 2, 3]}), "needs shape [N, 2], got [3]"),
+    "plain, wrong type": (request(inputs={"x": [["a", 1]]}), "numbers as its data, got 'a'"),
+    "plain, null": (request(inputs={"x": None}), "needs shape [N, 2], got []"),
+    "plain and binary": (
+        request(inputs={"x": [1, 2]}, parameters={"binary_data_output": True}),
+        "Binary outputs need the standard form",
     ),
     "shared memory": (
         request(tensor(data=None, parameters={"shared_memory_region": "r"})),
@@ -229,7 +317,7 @@ def test_an_index_out_of_range(server):
         ("/v2/models/nope", 404, "Request for unknown model 'nope'"),
         ("/v2/models/nope/ready", 404, "'echo'"),
         ("/v2/models/add/versions/1/config", 404, "the versions are ['9', '10']"),
-        ("/docs", 404, "Not Found"),
+        ("/nope", 404, "Not Found"),
         (ECHO, 405, "Method Not Allowed"),
     ],
 )

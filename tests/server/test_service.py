@@ -8,6 +8,7 @@ import pytest
 from snoek_engine import BackendType
 from snoek_server.backends import Hardware
 from snoek_server.discovery import find_models
+from snoek_server.http_body import Bodies
 from snoek_server.repository import Repository
 from snoek_server.rest_api import create_app
 from snoek_server.scheduling.scheduler import Scheduler
@@ -34,7 +35,7 @@ def service(repository):
 
 def call(service, path):
     async def send():
-        transport = httpx.ASGITransport(create_app(service))
+        transport = httpx.ASGITransport(create_app(service, Bodies()))
         async with httpx.AsyncClient(transport=transport, base_url="http://localhost/v2") as http:
             return await (http.post(path, json=BODY) if path.endswith("infer") else http.get(path))
 

@@ -82,9 +82,13 @@ def test_errors_keep_their_message(triton, client):
         client.infer("echo", inputs(triton, X.astype(np.float64)))
     with pytest.raises(InferenceServerException, match="Request for unknown model"):
         client.infer("nope", inputs(triton, X))
-    classes = [triton.InferRequestedOutput("y", class_count=2)]
-    with pytest.raises(InferenceServerException, match="classification"):
-        client.infer("echo", inputs(triton, X), outputs=classes)
+
+
+def test_classification(triton, client):
+    classes = [triton.InferRequestedOutput("y", class_count=1)]
+    x = np.array([[1, 2], [4, 3]], np.float32)
+    reply = client.infer("echo", inputs(triton, x), outputs=classes)
+    assert reply.as_numpy("y").tolist() == [[b"2.000000:1"], [b"4.000000:0"]]
 
 
 @pytest.mark.parametrize("binary", [False, True])
