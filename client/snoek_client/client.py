@@ -1,70 +1,161 @@
-"""A blocking client, over gRPC."""
+"""The client's logic. blocking.py offers the same to threads."""
 
-from collections import abc
-from typing import Self
+from collections.abc import AsyncGenerator, AsyncIterable, Iterable
+from functools import partial
+from typing import ClassVar, Self
 
-from snoek_client.connection import Connection, Inputs, Outputs, outputs_of, request_for
-from snoek_client.sequence import Sequence
-from snoek_client.ticket import Ticket
+from snoek_client.channel import Channel, Tls
+from snoek_client.connection import Connection, ModelMetadata
+from snoek_client.conversion import Inputs
+from snoek_client.pipeline import pipeline
+from snoek_client.request import Request, target_of, version_text
+from snoek_client.sequence import AsyncSequence
+from snoek_client.ticket import AsyncTicket
+from snoek_client.waiting import Deadline, Tasks, Waiter
+from snoek_proto import DeadlineExceeded, Unavailable
 from snoek_proto import messages as pb
-from snoek_proto.grpc_codec import SERVICE, SNOEK_SERVICE
+from snoek_proto.inference import Array
+
+Outputs = dict[str, Array]
+
+_POLL_SECONDS = 0.1
 
 
-class Client:
-    """A connection to a server's gRPC port, made on first use. Threads may share one."""
+class AsyncClient:
+    """A connection to a server's gRPC port, made on first use. Tasks and loops may share one.
 
-    def __init__(self, address: str = "localhost:8001") -> None:
-        self._connection = Connection(address)
+    `tls` is True for the usual authorities, the path of a PEM file of others, or credentials.
+    `timeout` is the default for every call. `retry_seconds` is how long after its first failure
+    a call is tried again, where that is safe.
+    """
 
-    def infer(
+    _waiter: ClassVar[Waiter] = Tasks()
+
+    def __init__(
+        self,
+        address: str = "localhost:8001",
+        *,
+        api_key: str | None = None,
+        tls: Tls = False,
+        timeout: float | None = None,
+        retry_seconds: float = 2,
+    ) -> None:
+        channel = Channel(address, api_key, tls, self._waiter)
+        self._connection = Connection(channel, timeout, retry_seconds)
+
+    async def infer(
         self,
         model: str,
         inputs: Inputs,
         *,
         version: int | str | None = None,
-        outputs: abc.Sequence[str] = (),
+        outputs: Iterable[str] = (),
         timeout: float | None = None,
         seed: int | None = None,
         priority: int | None = None,
     ) -> Outputs:
         """Run a model and return its outputs, as arrays that the caller owns.
 
-        The defaults are the highest version, every output, and no limit on the seconds to wait.
-        A failure raises the SnoekError of its kind.
+        The defaults are the highest version and every output. A failure raises the SnoekError of
+        its kind.
         """
-        request = request_for(model, version, inputs, outputs, seed=seed, priority=priority)
-        path = f"/{SERVICE}/ModelInfer"
-        return outputs_of(self._connection.call(path, request, pb.ModelInferResponse, timeout))
+        connection, target = self._connection, target_of(model, version, outputs, seed, priority)
+        reply = await connection.send(
+            target, inputs, connection.deadline(timeout), connection.infer
+        )
+        return dict(reply.outputs)
 
-    def submit(
+    def map(
+        self,
+        model: str,
+        inputs: Iterable[Inputs] | AsyncIterable[Inputs],
+        *,
+        version: int | str | None = None,
+        outputs: Iterable[str] = (),
+        timeout: float | None = None,
+        seed: int | None = None,
+        priority: int | None = None,
+        concurrency: int = 64,
+    ) -> AsyncGenerator[Outputs]:
+        """The outputs for each of the inputs, in order. `timeout` and `seed` apply to each.
+
+        At most `concurrency` items are read ahead, and none once those hold 64 MiB. A failure is
+        raised in its item's place, and the rest are withdrawn.
+        """
+        target = target_of(model, version, outputs, seed, priority)
+        return pipeline(self._connection, target, inputs, concurrency, timeout)
+
+    async def submit(
         self,
         model: str,
         inputs: Inputs,
         *,
         version: int | str | None = None,
-        outputs: abc.Sequence[str] = (),
+        outputs: Iterable[str] = (),
         seed: int | None = None,
         priority: int | None = None,
         idempotency_key: str = "",
-    ) -> Ticket:
+    ) -> AsyncTicket:
         """Queue a request, and return at once. The same key and request give the same ticket."""
-        request = request_for(model, version, inputs, outputs, seed=seed, priority=priority)
-        message = pb.SubmitRequest(request=request, idempotency_key=idempotency_key)
-        reply = self._connection.call(f"/{SNOEK_SERVICE}/Submit", message, pb.SubmitResponse)
-        return self.ticket(reply.ticket)
+        connection, target = self._connection, target_of(model, version, outputs, seed, priority)
 
-    def ticket(self, id: str) -> Ticket:
+        async def submit(request: Request, deadline: Deadline) -> AsyncTicket:
+            message = pb.SubmitRequest(idempotency_key=idempotency_key)
+            request.write(message.request)
+            start = partial(connection.channel.call, "Submit", message, deadline)
+            reply = await connection.persist(start, deadline, repeatable=bool(idempotency_key))
+            return self.ticket(reply.ticket)
+
+        return await connection.send(target, inputs, connection.deadline(), submit)
+
+    def ticket(self, id: str) -> AsyncTicket:
         """A ticket that was submitted earlier, by any client."""
-        return Ticket(self._connection, id)
+        return AsyncTicket(self._connection, id)
 
-    def sequence(self, model: str, *, version: int | str | None = None) -> Sequence:
-        return Sequence(self._connection, model, version)
+    def sequence(self, model: str, *, version: int | str | None = None) -> AsyncSequence:
+        """Steps of a recurrent model, whose state the server holds until the sequence is closed."""
+        return AsyncSequence(self._connection, model, version_text(version))
 
-    def close(self) -> None:
-        self._connection.close()
+    async def metadata(
+        self, model: str, *, version: int | str | None = None, timeout: float | None = None
+    ) -> ModelMetadata:
+        """The model's versions, and the contracts of its inputs and outputs."""
+        deadline = self._connection.deadline(timeout)
+        return await self._connection.metadata(model, version_text(version), deadline)
 
-    def __enter__(self) -> Self:
+    async def wait_until_ready(
+        self,
+        model: str | None = None,
+        *,
+        version: int | str | None = None,
+        timeout: float | None = None,
+    ) -> None:
+        """Wait for the server to be up, with this model loaded, or with all of them."""
+        connection, deadline = self._connection, self._connection.deadline(timeout)
+        ask = partial(connection.channel.ask, "ServerReady", pb.ServerReadyRequest())
+        if model is not None:
+            request = pb.ModelReadyRequest(name=model, version=version_text(version))
+            ask = partial(connection.channel.ask, "ModelReady", request)
+        reason = "The server has not answered."
+        while True:
+            try:
+                if (await connection.outcome(ask(), deadline)).ready:
+                    return
+                reason = f"Model {model!r} is not loaded." if model else "The server says so."
+            except Unavailable as error:
+                reason = str(error)
+            except DeadlineExceeded:
+                pass
+            if deadline.within(0):
+                raise DeadlineExceeded(f"Not ready after {deadline.seconds:g} s. {reason}")
+            await connection.sleep(min(_POLL_SECONDS, deadline.left() or _POLL_SECONDS))
+
+    async def close(self) -> None:
+        """Calls that are still open fail. Tickets stay on the server."""
+        self._connection.channel.close()
+
+    async def __aenter__(self) -> Self:
         return self
 
-    def __exit__(self, *_: object) -> None:
-        self.close()
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()

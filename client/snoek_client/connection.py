@@ -1,58 +1,145 @@
-"""Calls to a server's gRPC port, which fail with Snoek's own errors."""
+"""Sees calls through: waits until their deadline, and repeats those that can safely be repeated."""
 
-from collections.abc import Mapping, Sequence
-from typing import TypeVar
+import random
+import time
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, TypeVar
 
-import grpc
-import numpy as np
 from google.protobuf.message import Message
-from numpy.typing import ArrayLike
 
-from snoek_proto.grpc_codec import decode_reply, encode_request
-from snoek_proto.inference import Array
-from snoek_proto.messages import ModelInferRequest, ModelInferResponse
-from snoek_proto.statuses import error_for
+from snoek_client.channel import Attempt, Channel
+from snoek_client.conversion import Inputs, Types, convert
+from snoek_client.errors import CLOSED, Disconnected
+from snoek_client.request import Request, Target
+from snoek_client.waiting import Deadline
+from snoek_proto import InvalidInput, SnoekError, TensorsInfo, Unavailable
+from snoek_proto import messages as pb
+from snoek_proto.inference import InferReply
 
-Reply = TypeVar("Reply", bound=Message)
-Inputs = Mapping[str, ArrayLike]
-Outputs = dict[str, Array]
+T = TypeVar("T")
+
+_FIRST_PAUSE, _LONGEST_PAUSE = 0.02, 0.5  # seconds between attempts
+_TIDYING_SECONDS = 5
+
+
+@dataclass(frozen=True)
+class ModelMetadata:
+    name: str
+    version: str
+    versions: tuple[str, ...]
+    inputs: TensorsInfo
+    outputs: TensorsInfo
 
 
 class Connection:
-    def __init__(self, address: str) -> None:
-        # The default would refuse replies over 4 MiB.
-        self._channel = grpc.insecure_channel(address, [("grpc.max_receive_message_length", -1)])
+    def __init__(self, channel: Channel, timeout: float | None, retry_seconds: float) -> None:
+        self.channel, self._waiter = channel, channel.waiter
+        self._timeout, self._retry_seconds = Deadline(timeout).seconds, retry_seconds
+        self._reached = False  # whether the last attempt found the server
+        self._types: dict[tuple[str, str], Types] = {}
 
-    def call(
-        self, path: str, request: Message, reply: type[Reply], timeout: float | None = None
-    ) -> Reply:
-        method = self._channel.unary_unary(path, type(request).SerializeToString, reply.FromString)
+    def deadline(self, timeout: float | None = None) -> Deadline:
+        return Deadline(self._timeout if timeout is None else timeout)
+
+    async def metadata(self, model: str, version: str, deadline: Deadline) -> ModelMetadata:
+        found = await self._contract(model, version, deadline)
+        inputs, outputs = map(TensorsInfo.from_json, (found.inputs, found.outputs))
+        return ModelMetadata(model, found.version, tuple(found.versions), inputs, outputs)
+
+    async def input_types(self, model: str, version: str, deadline: Deadline) -> Types:
+        """Asks the server, and remembers its answer."""
+        inputs = TensorsInfo.from_json((await self._contract(model, version, deadline)).inputs)
+        types = self._types[model, version] = {x.name: x.datatype.numpy for x in inputs}
+        return types
+
+    async def send(
+        self,
+        target: Target,
+        inputs: Inputs,
+        deadline: Deadline,
+        how: Callable[[Request, Deadline], Awaitable[T]],
+    ) -> T:
+        """Convert the inputs to the model's types, and send them."""
+        model = target[:2]
+        if (known := self._types.get(model)) is None:
+            types = await self.input_types(*model, deadline)
+            return await how(Request(target, convert(inputs, types)), deadline)
         try:
-            return method(request, timeout=timeout)
-        except grpc.RpcError as error:
-            raise error_for(error.code(), error.details() or error.code().name) from None
+            return await how(Request(target, convert(inputs, known)), deadline)
+        except InvalidInput:
+            # The model may have been replaced since we asked.
+            if (types := await self.input_types(*model, deadline)) == known:
+                raise
+        return await how(Request(target, convert(inputs, types)), deadline)
 
-    def close(self) -> None:
-        self._channel.close()
+    def infer(self, request: Request, deadline: Deadline) -> Awaitable[InferReply]:
+        return self.persist(partial(self.channel.infer, request, deadline), deadline)
 
+    def call(self, method: str, message: Message, deadline: Deadline) -> Awaitable[Any]:
+        return self.persist(partial(self.channel.call, method, message, deadline), deadline)
 
-def request_for(
-    model: str,
-    version: int | str | None,
-    inputs: Inputs,
-    outputs: Sequence[str],
-    **parameters: bool | int | str | None,
-) -> ModelInferRequest:
-    arrays = {name: _as_array(value) for name, value in inputs.items()}
-    given = {name: value for name, value in parameters.items() if value is not None}
-    return encode_request(model, "" if version is None else str(version), arrays, outputs, given)
+    async def tidy(self, method: str, message: Message) -> None:
+        """Free something on the server that would otherwise expire by itself."""
+        deadline = Deadline(_TIDYING_SECONDS)
+        with suppress(SnoekError):
+            await self.outcome(self.channel.call(method, message, deadline), deadline)
 
+    async def persist(
+        self,
+        start: Callable[[], Attempt],
+        deadline: Deadline,
+        *,
+        repeatable: bool = True,
+        begun: Attempt | None = None,
+    ) -> Any:
+        """A refusal changes nothing, so any call is tried again after one.
 
-def outputs_of(reply: ModelInferResponse) -> Outputs:
-    return {name: array.copy() for name, array in decode_reply(reply).outputs.items()}
+        After a broken connection, only a `repeatable` call is. `begun` is the first attempt.
+        """
+        pause, give_up = _FIRST_PAUSE, None
+        while True:
+            try:
+                if not (repeatable or self._reached):
+                    await self._reach(deadline)
+                return await self.outcome(begun or start(), deadline)
+            except Unavailable as error:
+                self._reached, begun = False, None
+                give_up = give_up or time.monotonic() + self._retry_seconds
+                delay = pause * random.uniform(0.5, 1)  # or refused callers would return together
+                unsafe = isinstance(error, Disconnected) and not repeatable
+                if unsafe or time.monotonic() >= give_up or deadline.within(delay):
+                    raise
+            await self.sleep(delay)
+            pause = min(2 * pause, _LONGEST_PAUSE)
 
+    async def outcome(self, attempt: Attempt, deadline: Deadline) -> Any:
+        slot, withdraw = attempt
+        try:
+            if (outcome := await self._waiter.wait(slot, deadline.left())) is None:
+                raise deadline.exceeded()
+        except BaseException:  # a cancelled task and Ctrl+C, too
+            withdraw()
+            raise
+        if isinstance(outcome, SnoekError):
+            closed = self.channel.closed and isinstance(outcome, Disconnected)
+            # A copy: the slot holds this one, and its traceback would hold the slot.
+            raise SnoekError(CLOSED) if closed else type(outcome)(*outcome.args)
+        self._reached = True
+        return outcome
 
-def _as_array(value: ArrayLike) -> Array:
-    array = np.asarray(value)
-    # Convert text from the original: numpy's own string types drop trailing NULs.
-    return np.asarray(value, dtype=object) if array.dtype.kind in "SUT" else array
+    async def sleep(self, seconds: float) -> None:
+        await self._waiter.wait(self._waiter.slot(), seconds)
+
+    async def _reach(self, deadline: Deadline) -> None:
+        """Learn that there is no server from a call whose fate does not matter."""
+        try:
+            await self.outcome(self.channel.ask("ServerLive", pb.ServerLiveRequest()), deadline)
+        except Disconnected as error:
+            raise Unavailable(*error.args) from None
+
+    def _contract(self, model: str, version: str, deadline: Deadline) -> Awaitable[Any]:
+        message = pb.ModelMetadataRequest(name=model, version=version)
+        return self.persist(partial(self.channel.ask, "ModelContract", message), deadline)

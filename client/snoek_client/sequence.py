@@ -1,55 +1,81 @@
 """Calls to a recurrent model, whose state the server holds."""
 
 import secrets
-from collections import abc
-from contextlib import suppress
+import threading
+from collections.abc import Iterable
+from functools import partial
 from typing import Self
 
-from snoek_client.connection import Connection, Inputs, Outputs, outputs_of, request_for
-from snoek_proto import SnoekError
+from snoek_client.connection import Connection
+from snoek_client.conversion import Inputs
+from snoek_client.errors import Disconnected
+from snoek_client.request import Request, target_of
+from snoek_client.waiting import Deadline
+from snoek_proto import InvalidInput, NotFound, Unavailable
 from snoek_proto import messages as pb
-from snoek_proto.grpc_codec import SERVICE, SNOEK_SERVICE
+from snoek_proto.inference import Array, InferReply
 
 
-class Sequence:
-    """For one thread at a time. It starts with its first call that succeeds."""
+class AsyncSequence:
+    """Takes one step at a time. It starts with its first step that succeeds."""
 
-    def __init__(self, connection: Connection, model: str, version: int | str | None) -> None:
-        self._connection, self._model, self._version = connection, model, version
+    def __init__(self, connection: Connection, model: str, version: str) -> None:
+        self._connection, self._model = connection, model
+        self._version = self._asked_version = version
         self.id = secrets.token_hex(16)
-        self._started = False
+        self._started = self._in_doubt = False
+        self._stepping = threading.Lock()
 
-    def infer(
+    async def infer(
         self,
         inputs: Inputs,
         *,
-        outputs: abc.Sequence[str] = (),
+        outputs: Iterable[str] = (),
         timeout: float | None = None,
         seed: int | None = None,
-    ) -> Outputs:
+        priority: int | None = None,
+    ) -> dict[str, Array]:
         """As `Client.infer`, without the inputs that are state."""
-        request = request_for(
-            *(self._model, self._version, inputs, outputs),
-            seed=seed,
-            sequence_id=self.id,
-            sequence_start=not self._started,
-        )
-        path = f"/{SERVICE}/ModelInfer"
-        reply = self._connection.call(path, request, pb.ModelInferResponse, timeout)
-        self._started, self._version = True, reply.model_version  # the state is that version's
-        return outputs_of(reply)
+        if not self._stepping.acquire(blocking=False):
+            raise InvalidInput("A sequence takes one step at a time; its last has not ended.")
+        try:
+            if self._in_doubt:
+                raise InvalidInput(
+                    "The sequence's last step had no answer, so its state is unknown. "
+                    "Call close() to start afresh."
+                )
+            place = ("sequence_id", self.id), ("sequence_start", not self._started)
+            target = target_of(self._model, self._version, outputs, seed, priority, *place)
+            deadline = self._connection.deadline(timeout)
+            reply = await self._connection.send(target, inputs, deadline, self._step)
+            self._started, self._version = True, reply.model_version  # the state is that version's
+            return dict(reply.outputs)
+        finally:
+            self._stepping.release()
 
-    def close(self) -> None:
-        """Free the state. A later call starts afresh."""
+    async def close(self) -> None:
+        """Free the state. A later step starts afresh."""
         request = pb.EndSequenceRequest(
-            model_name=self._model, model_version=str(self._version or ""), sequence_id=self.id
+            model_name=self._model, model_version=self._version, sequence_id=self.id
         )
-        self._started = False
-        with suppress(SnoekError):  # it expires by itself
-            self._connection.call(f"/{SNOEK_SERVICE}/EndSequence", request, pb.EndSequenceResponse)
+        self._started, self._in_doubt, self._version = False, False, self._asked_version
+        await self._connection.tidy("EndSequence", request)
 
-    def __enter__(self) -> Self:
+    async def __aenter__(self) -> Self:
         return self
 
-    def __exit__(self, *_: object) -> None:
-        self.close()
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()
+
+    async def _step(self, request: Request, deadline: Deadline) -> InferReply:
+        start = partial(self._connection.channel.infer, request, deadline)
+        self._in_doubt = self._started  # a first step does not depend on the state
+        try:
+            reply: InferReply = await self._connection.persist(
+                start, deadline, repeatable=not self._started
+            )
+        except (InvalidInput, NotFound, Unavailable) as error:
+            self._in_doubt &= isinstance(error, Disconnected)  # a refusal changes nothing
+            raise
+        self._in_doubt = False
+        return reply

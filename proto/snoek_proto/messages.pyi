@@ -417,7 +417,7 @@ class Calls(_message.Message):
     def __init__(self, groups: _Optional[_Iterable[_Union[Calls.Group, _Mapping]]] = ..., withdrawn: _Optional[_Iterable[int]] = ...) -> None: ...
 
 class Answers(_message.Message):
-    __slots__ = ("groups", "failures")
+    __slots__ = ("groups", "failures", "last")
     class Group(_message.Message):
         __slots__ = ("ids", "reply")
         IDS_FIELD_NUMBER: _ClassVar[int]
@@ -436,9 +436,31 @@ class Answers(_message.Message):
         def __init__(self, id: _Optional[int] = ..., code: _Optional[str] = ..., message: _Optional[str] = ...) -> None: ...
     GROUPS_FIELD_NUMBER: _ClassVar[int]
     FAILURES_FIELD_NUMBER: _ClassVar[int]
+    LAST_FIELD_NUMBER: _ClassVar[int]
     groups: _containers.RepeatedCompositeFieldContainer[Answers.Group]
     failures: _containers.RepeatedCompositeFieldContainer[Answers.Failure]
-    def __init__(self, groups: _Optional[_Iterable[_Union[Answers.Group, _Mapping]]] = ..., failures: _Optional[_Iterable[_Union[Answers.Failure, _Mapping]]] = ...) -> None: ...
+    last: bool
+    def __init__(self, groups: _Optional[_Iterable[_Union[Answers.Group, _Mapping]]] = ..., failures: _Optional[_Iterable[_Union[Answers.Failure, _Mapping]]] = ..., last: _Optional[bool] = ...) -> None: ...
+
+class RequestPiece(_message.Message):
+    __slots__ = ("request", "sizes", "data")
+    REQUEST_FIELD_NUMBER: _ClassVar[int]
+    SIZES_FIELD_NUMBER: _ClassVar[int]
+    DATA_FIELD_NUMBER: _ClassVar[int]
+    request: ModelInferRequest
+    sizes: _containers.RepeatedScalarFieldContainer[int]
+    data: bytes
+    def __init__(self, request: _Optional[_Union[ModelInferRequest, _Mapping]] = ..., sizes: _Optional[_Iterable[int]] = ..., data: _Optional[bytes] = ...) -> None: ...
+
+class ReplyPiece(_message.Message):
+    __slots__ = ("reply", "sizes", "data")
+    REPLY_FIELD_NUMBER: _ClassVar[int]
+    SIZES_FIELD_NUMBER: _ClassVar[int]
+    DATA_FIELD_NUMBER: _ClassVar[int]
+    reply: ModelInferResponse
+    sizes: _containers.RepeatedScalarFieldContainer[int]
+    data: bytes
+    def __init__(self, reply: _Optional[_Union[ModelInferResponse, _Mapping]] = ..., sizes: _Optional[_Iterable[int]] = ..., data: _Optional[bytes] = ...) -> None: ...
 
 class ModelContractResponse(_message.Message):
     __slots__ = ("version", "versions", "inputs", "outputs")

@@ -16,5 +16,5 @@ def one_thread(tmp_path_factory):
 
 @pytest.fixture
 def sdk(one_thread):
-    with Client(one_thread.grpc_address) as client:
+    with Client(one_thread.grpc_address, retry_seconds=0) as client:
         yield client

@@ -3,6 +3,12 @@
 import grpc
 import numpy as np
 import pytest
+from google.protobuf.descriptor_pool import DescriptorPool
+from google.protobuf.message_factory import GetMessageClass
+from grpc_health.v1 import health_pb2, health_pb2_grpc
+from grpc_reflection.v1alpha.proto_reflection_descriptor_database import (
+    ProtoReflectionDescriptorDatabase,
+)
 from tritonclient.grpc import service_pb2, service_pb2_grpc
 
 from snoek_proto.inference import MAX_REQUEST_BYTES
@@ -96,3 +102,22 @@ def test_the_size_limit(infer, compression):
     error = infer.future(message, compression=compression).exception()
     assert error.code() is grpc.StatusCode.RESOURCE_EXHAUSTED
     assert infer(request(GOOD)).raw_output_contents == GOOD
+
+
+def test_standard_health(channel):
+    health, status = health_pb2_grpc.HealthStub(channel), health_pb2.HealthCheckResponse
+    for name in ("", "inference.GRPCInferenceService", "echo"):
+        assert health.Check(health_pb2.HealthCheckRequest(service=name)).status == status.SERVING
+    unknown = health_pb2.HealthCheckRequest(service="nope")
+    assert health.Check.future(unknown).code() is grpc.StatusCode.NOT_FOUND
+    assert next(health.Watch(unknown)).status == status.SERVICE_UNKNOWN
+
+
+def test_reflection_gives_enough_to_make_a_call(channel):
+    database = ProtoReflectionDescriptorDatabase(channel)
+    pool = DescriptorPool(database)
+    services = {name: pool.FindServiceByName(name) for name in database.get_services()}
+    assert {"inference.SnoekService", "grpc.health.v1.Health"} < services.keys()
+    method = services["inference.GRPCInferenceService"].methods_by_name["ServerMetadata"]
+    wire = channel.unary_unary("/inference.GRPCInferenceService/ServerMetadata")(b"")
+    assert GetMessageClass(method.output_type).FromString(wire).name == "snoek"

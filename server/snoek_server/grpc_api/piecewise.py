@@ -1,0 +1,48 @@
+"""PiecewiseInfer: one large call, with its tensors in many messages."""
+
+import grpc
+
+from snoek_proto import InvalidInput, TooLarge, grpc_codec
+from snoek_proto import messages as pb
+from snoek_proto.contracts import MAX_TENSORS
+from snoek_proto.inference import MAX_REQUEST_BYTES, InferReply
+from snoek_proto.pieces import Assembly, cut
+from snoek_server.grpc_api.calls import Context, fail, parse
+from snoek_server.service import Service
+
+
+async def infer(service: Service, _: object, context: Context) -> None:
+    try:
+        reply = await _run(service, context)
+        raws = grpc_codec.views_of(reply.outputs)
+        first = pb.ReplyPiece(sizes=map(len, raws))
+        grpc_codec.reply_head(reply, first.reply)
+        await context.write(first.SerializeToString())
+        for data in cut(raws):
+            await context.write(pb.ReplyPiece(data=data).SerializeToString())
+    except grpc.aio.BaseError:
+        pass  # the caller has left
+    except Exception as error:
+        fail(context, error)
+
+
+async def _run(service: Service, context: Context) -> InferReply:
+    first = await _read(context)
+    if len(first.sizes) > MAX_TENSORS:
+        raise InvalidInput(f"There are more than {MAX_TENSORS} inputs.")
+    if (size := sum(first.sizes)) > MAX_REQUEST_BYTES:
+        raise TooLarge(f"A request may have {MAX_REQUEST_BYTES} bytes, got {size}.")
+    model = first.request.model_name, first.request.model_version
+    service.check_room(*model, size)
+    assembly = Assembly(first.sizes)
+    assembly.add(first.data)
+    while assembly.missing:
+        assembly.add((await _read(context)).data)
+    request = grpc_codec.decode_request(first.request, assembly.raws)
+    return await service.infer(*model, request, context.time_remaining())
+
+
+async def _read(context: Context) -> pb.RequestPiece:
+    if not isinstance(wire := await context.read(), bytes):
+        raise InvalidInput("The pieces ended before the request was whole.")
+    return parse(pb.RequestPiece, wire)

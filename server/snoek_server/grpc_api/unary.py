@@ -1,0 +1,97 @@
+"""The methods that take one message and give one."""
+
+from functools import partial
+
+from google.protobuf.message import Message
+
+from snoek_proto import NotFound, SnoekError, grpc_codec
+from snoek_proto import messages as pb
+from snoek_server.failures import explain
+from snoek_server.grpc_api.calls import Method, timed, unary
+from snoek_server.service import Service
+
+
+def protocol_methods(service: Service) -> dict[str, Method]:
+    async def server_live(_: pb.ServerLiveRequest) -> Message:
+        return pb.ServerLiveResponse(live=True)
+
+    async def server_ready(_: pb.ServerReadyRequest) -> Message:
+        return pb.ServerReadyResponse(ready=service.server_ready())
+
+    async def server_metadata(_: pb.ServerMetadataRequest) -> Message:
+        return pb.ServerMetadataResponse(**service.server_metadata())
+
+    async def model_ready(request: pb.ModelReadyRequest) -> Message:
+        try:
+            return pb.ModelReadyResponse(ready=service.model_ready(request.name, request.version))
+        except NotFound:  # clients poll this while they wait for a model to appear
+            return pb.ModelReadyResponse(ready=False)
+
+    async def model_metadata(request: pb.ModelMetadataRequest) -> Message:
+        return pb.ModelMetadataResponse(**service.model_metadata(request.name, request.version))
+
+    async def model_config(request: pb.ModelConfigRequest) -> Message:
+        return pb.ModelConfigResponse(config=service.model_config(request.name, request.version))
+
+    async def model_statistics(request: pb.ModelStatisticsRequest) -> Message:
+        return pb.ModelStatisticsResponse(**service.model_statistics(request.name, request.version))
+
+    async def model_infer(message: pb.ModelInferRequest, seconds: float | None) -> Message:
+        model = message.model_name, message.model_version
+        request = grpc_codec.decode_request(message)
+        return grpc_codec.encode_reply(await service.infer(*model, request, seconds))
+
+    return {
+        "ServerLive": unary(pb.ServerLiveRequest, server_live),
+        "ServerReady": unary(pb.ServerReadyRequest, server_ready),
+        "ServerMetadata": unary(pb.ServerMetadataRequest, server_metadata),
+        "ModelReady": unary(pb.ModelReadyRequest, model_ready),
+        "ModelMetadata": unary(pb.ModelMetadataRequest, model_metadata),
+        "ModelConfig": unary(pb.ModelConfigRequest, model_config),
+        "ModelStatistics": unary(pb.ModelStatisticsRequest, model_statistics),
+        "ModelInfer": timed(pb.ModelInferRequest, model_infer),
+    }
+
+
+def snoek_methods(service: Service) -> dict[str, Method]:
+    tickets = service.tickets
+
+    async def model_contract(request: pb.ModelMetadataRequest) -> Message:
+        return pb.ModelContractResponse(**service.contract(request.name, request.version))
+
+    async def submit(message: pb.SubmitRequest) -> Message:
+        model = message.request.model_name, message.request.model_version
+        request = grpc_codec.decode_request(message.request)
+        return pb.SubmitResponse(ticket=service.submit(*model, request, message.idempotency_key))
+
+    async def read(request: pb.TicketRequest, *, take: bool) -> Message:
+        await tickets.wait(request.ticket, request.wait)
+        ticket = tickets.get(request.ticket)
+        response = pb.TicketResponse(state=ticket.state)
+        if isinstance(ticket.outcome, SnoekError):
+            status, response.error_message = explain(ticket.outcome)
+            response.error_code = status.grpc.name
+        elif (reply := ticket.reply()) is None or (request.state_only and not take):
+            return response
+        else:
+            grpc_codec.encode_reply(reply, response.reply)
+        if take:
+            tickets.discard(request.ticket)
+        return response
+
+    async def cancel(request: pb.CancelRequest) -> Message:
+        tickets.discard(request.ticket)
+        return pb.CancelResponse()
+
+    async def end_sequence(request: pb.EndSequenceRequest) -> Message:
+        service.end_sequence(request.model_name, request.model_version, request.sequence_id)
+        return pb.EndSequenceResponse()
+
+    return {
+        "ModelContract": unary(pb.ModelMetadataRequest, model_contract),
+        "Submit": unary(pb.SubmitRequest, submit),
+        "Peek": unary(pb.TicketRequest, partial(read, take=False)),
+        "Fetch": unary(pb.TicketRequest, partial(read, take=True)),
+        "Cancel": unary(pb.CancelRequest, cancel),
+        "EndSequence": unary(pb.EndSequenceRequest, end_sequence),
+    }
