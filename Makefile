@@ -6,7 +6,7 @@ MODELS ?= examples/models
 BIN = $(VENV)/bin
 INSTALL = $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable
 
-.PHONY: serve test lint format benchmark gpu proto constraints
+.PHONY: serve test lint format benchmark corpus gpu proto constraints
 
 serve: $(VENV)/.installed
 	$(BIN)/snoek serve "$(MODELS)"
@@ -26,6 +26,10 @@ format: $(VENV)/.installed-dev
 
 benchmark: $(VENV)/.installed
 	$(BIN)/python -m benchmarks
+
+# The real models that tests run.
+corpus: $(VENV)/.installed
+	$(BIN)/python -m benchmarks.corpus
 
 # Everything that needs a GPU. The benchmark comes first, since it builds the real models.
 gpu: $(VENV)/.installed-dev

@@ -13,11 +13,6 @@ INT64, DRAWS = 7, 40_000
 ZEROS = {"x": np.zeros((DRAWS, 2), np.float32)}
 
 
-@pytest.fixture(params=["reference", "cpu"])
-def backend(request):
-    return request.param
-
-
 def run(model, backend, inputs, seed=1):
     with create_worker(model, backend, WorkerConfig(threads=1)) as worker:
         return worker.execute_and_wait(inputs, seed=seed)
