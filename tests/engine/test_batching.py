@@ -78,6 +78,8 @@ CONSTANTS = {
     "down": ints(2, 1, 1),
     "pair": np.float32([0, 1]),
     "scale": np.array(0.1, np.float32),
+    "bytes": np.ones((4, 4), np.uint8),
+    "zero_points": np.uint8([1, 2, 3, 4]),
 }
 JOINED = [
     "y = Conv(x, kernel)",
@@ -104,6 +106,7 @@ JOINED = [
     "s = Shape(x) y = ConstantOfShape(s)",
     "y = CastLike(scale, x)",
     "q = QuantizeLinear(x, scale) y = DequantizeLinear(q, scale)",
+    "q = QuantizeLinear(x, scale) y = MatMulInteger(q, bytes, , zero_points)",
 ]
 APART = {
     "y = Softmax<axis = 0>(x)": "Softmax node 'y' works across rows",
@@ -123,6 +126,11 @@ APART = {
     "n = RandomNormal<shape = [4]>() y = Add(x, n)": "belong to no row",
     "r = ReduceMax<keepdims = 0>(x, one) y = Gemm<transA = 1>(r, r)": "Gemm node 'y'",
     "r = ReduceMax<keepdims = 0>(x, one) y = Add(r, w)": "Add node 'y'",
+    "n = Shape<end = 1>(x) y = Expand(x, n)": "Expand node 'y' depends on the number of rows",
+    """n = Shape<end = 1>(x)
+    y = Resize<axes = [2], keep_aspect_ratio_policy = "not_larger">(x, , , n)""": "Resize node 'y'",
+    """t = Transpose(x) q = QuantizeLinear(t, scale)
+    y = MatMulInteger(bytes, q, , zero_points)""": "MatMulInteger node 'y'",
 }
 
 
@@ -155,6 +163,13 @@ def test_only_requests_that_agree_on_all_but_their_rows_are_joined():
     calls = [call(1, 1, 2), call(3, 3, 2), call(1, 1, 3), call(3, 1, 2), call(0, 0, 2)]
     assert_as_alone(model, pool, calls)
     assert pool.runs == 4
+
+
+def test_requests_that_cannot_join_run_apart_even_if_they_are_given_together():
+    calls = [{"a": W[0, :3], "b": W[1, :1]}, {"a": W[2, :1], "b": W[3, :3]}]
+    pool = pool_of(model_of("y = Add(a, b)", calls[0]))
+    for inputs, got in zip(calls, pool.run_together([*map(pool.request, calls)]), strict=True):
+        assert_close(got, {"y": inputs["a"] + inputs["b"]})
 
 
 @pytest.mark.parametrize(("limit", "joins"), [("width", True), ("five", False)])
@@ -197,13 +212,14 @@ MASKS = {
 }
 
 
-def encoder(mask):
+def encoder(mask, last_word=1):
     """Embeddings, positions, two heads of attention, and a mean over the tokens."""
     rng = np.random.default_rng(0)
     constants = {name: normal(rng, 8, 8, scale=0.4) for name in ("wq", "wk", "wv")}
     constants |= {"words": normal(rng, 20, 8), "places": normal(rng, 70, 8), "one": 1.0}
     constants |= {"split": ints(0, 0, 2, 4), "merge": ints(0, 0, 8), "middle": ints(1, 2)}
     constants |= {"zero": ints(0), "second": ints(1), "slopes": normal(rng, 2, 1, 1, scale=0.01)}
+    constants["words"][-1] *= last_word
     heads = " ".join(
         f"{x}0 = MatMul(h, w{x}) {x}1 = Reshape({x}0, split) {x} = Transpose<perm = {order}>({x}1)"
         for x, order in {"q": [0, 2, 1, 3], "k": [0, 2, 3, 1], "v": [0, 2, 1, 3]}.items()
@@ -238,6 +254,18 @@ def test_different_lengths_share_one_run(mask, backend, token_step, monkeypatch)
     assert ("PackedAttention" in seen.kernels) == (backend == "cpu")
     assert ("PackedAttention" in seen.host) == (backend == "reference")
     assert_as_alone(model, pool, [sentence(rng, 0, 4), sentence(rng, 2, 0), sentence(rng, 2, 9)])
+
+
+@pytest.mark.parametrize("mask", MASKS.values(), ids=MASKS)
+def test_nan_and_a_mask_that_hides_every_key_stay_with_their_callers(mask):
+    model, rng = encoder(mask, last_word=np.nan), np.random.default_rng(1)
+    calls = [sentence(rng, 2, length) for length in (5, 9, 3, 6, 21)]
+    for inputs in calls:
+        inputs["ids"] %= 19
+    calls[1]["ids"][:], calls[3]["keep"][:] = 19, False
+    pool = pool_of(model)
+    assert_as_alone(model, pool, calls)
+    assert pool.runs == 1
 
 
 def test_a_sequence_that_is_too_long_fails_alone():

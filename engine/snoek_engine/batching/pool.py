@@ -67,7 +67,7 @@ class BatchingPool(WorkerPool):
     def run_together(
         self, requests: Sequence[Request], pause: Pause | None = None
     ) -> list[Outcome]:
-        """Each request's outputs, or its own error. All must be able to join the first."""
+        """Each request's outputs, or its own error. Those that cannot join run one by one."""
         with self._accepting(), self._workspace() as workspace:
             workspace.pause = pause
             try:
@@ -102,7 +102,7 @@ class BatchingPool(WorkerPool):
             workspace.pause.honour()
         groups: dict[Hashable, list[Request]] = {}
         for request in requests:
-            groups.setdefault(request.form, []).append(request)
+            groups.setdefault(request if request.form is None else request.form, []).append(request)
         joined = [
             join(group, self.verdict.input_axes, self._backend.empty) for group in groups.values()
         ]

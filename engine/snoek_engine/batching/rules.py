@@ -260,6 +260,8 @@ def resize(site: Site) -> int:
     site.share(range(1, min(3, len(site.kinds))))
     if site.has(3) and site.kinds[3] is not Whole.SIZES:
         site.share([3])
+    elif site.has(3):  # another policy would spread the count of rows to the other axes
+        require(site["keep_aspect_ratio_policy"] == "stretch", "depends on the number of rows")
     mode = attributes(site.node).get("coordinate_transformation_mode")
     require(mode not in ("tf_crop_and_resize", "tf_half_pixel_for_nn"))
     axis = site.counting_axis()
@@ -288,6 +290,11 @@ def reshape(site: Site) -> Rows:
 @rule("Expand")
 def expand(site: Site) -> Rows:
     axis, kind = _sized_by(site, 1), site.kinds[0]
+    # Broadcasting against another size would hide a count of rows from the output's shape.
+    sizes = site.symbols.sizes(site.node.inputs[1])
+    wanted = [] if sizes is None else list(sizes.flat)
+    counting = {i for i, size in enumerate(wanted, -len(wanted)) if counts_rows(size)}
+    require(counting <= {axis - len(site.shape())}, "depends on the number of rows")
     if isinstance(kind, Rows) and kind.holds is Holds.NUMBERS:
         require(kind.axis - len(site.shape(0)) == axis - len(site.shape()))
         return Rows(axis, kind.holds)
@@ -386,8 +393,9 @@ def _contract(site: Site, terms: dict[int, Sequence[Any]], result: Sequence[Any]
 def matmul(site: Site) -> int:
     second = 3 if site.node.op_type == "QLinearMatMul" else 1
     left, right = len(site.shape(0)), len(site.shape(second))
-    # A scale or zero point of the left operand may have an entry for each of its rows.
-    for position in {"MatMul": [], "MatMulInteger": [2]}.get(site.node.op_type, [1, 2, 6, 7]):
+    # Only shared weights may have a scale and zero point for each column; others might count rows.
+    of_weights = [] if site.axis(second) is not None else [4, 5] if second == 3 else [3]
+    for position in set(range(len(site.kinds))) - {0, second, *of_weights}:
         require(not site.has(position) or math.prod(site.shape(position)) == 1)
     a = [*range(2 - left, 0), "row", "depth"][-left:]
     b = [*range(2 - right, 0), "depth", "column"] if right > 1 else ["depth"]
