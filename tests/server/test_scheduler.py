@@ -102,6 +102,22 @@ def test_the_most_urgent_goes_first_and_equals_in_order(one_thread):
         one_thread.http.delete(tickets[turn])
 
 
+def test_urgent_work_that_never_lets_up_does_not_starve_the_rest(one_thread):
+    def urgent():
+        return submit(one_thread, "slow", ENDLESS, priority=1)
+
+    with occupied(one_thread):
+        patient, first = submit(one_thread, "slow", BRIEF, priority=9), urgent()
+    for _ in range(16):
+        until(lambda path=first: one_thread.http.get(path).json() == {"state": "running"})
+        state, second = one_thread.http.get(patient).status_code, urgent()
+        one_thread.http.delete(first)
+        first = second
+    one_thread.http.delete(first)
+    assert state == 200
+    assert data(fetch(one_thread, patient)) == {"y": [1]}
+
+
 def test_a_flood_on_a_heavy_model_does_not_starve_a_light_one(one_thread, sdk):
     with occupied(one_thread):
         flood = [submit(one_thread, "slow", ENDLESS, priority=1) for _ in range(5)]

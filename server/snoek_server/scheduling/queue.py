@@ -19,6 +19,7 @@ Outputs = dict[str, Array]
 BATCH_SECONDS = 0.05  # a longer run gains little speed, and its first member waits for all of it
 LEAST_BATCH = 4  # times its first member: a slow model may be slow because it reads its weights
 LOOK_AHEAD = 1024  # jobs that are considered for one batch
+MOST_PASSED = 15  # urgent batches in a row, after which the oldest job has a turn
 NEW_SHARE = 0.25  # of the latest run, in an average of costs
 
 
@@ -64,6 +65,7 @@ class Queue:
         self._waiting: set[Job] = set()  # with the steps that wait for their turn in a sequence
         self._waiting_size = 0
         self._levels: dict[int, _Level] = {}
+        self._passed = 0  # batches in a row that went ahead of less urgent jobs
         self._job_seconds = self._byte_seconds = 0.0  # 0 until a run has been measured
 
     def check_room(self, size: int) -> None:
@@ -106,6 +108,7 @@ class Queue:
     def take(self) -> list[Job]:
         """The next batch. It is empty if all of its callers have just left."""
         batch, _ = self._next_batch()
+        self._passed = (self._passed + 1) % (MOST_PASSED + 1) if len(self._levels) > 1 else 0
         for job in batch:
             job.started = True
             self._remove(job)
@@ -121,8 +124,8 @@ class Queue:
             job.future.cancel()
 
     def _next_batch(self) -> tuple[list[Job], bool]:
-        """The oldest of the most urgent jobs and those that can join it, and whether it is full."""
-        jobs: Iterator[Job] = islice(self._levels[min(self._levels)].jobs, LOOK_AHEAD)
+        """The next level's oldest job and those that can join it, and whether it is full."""
+        jobs: Iterator[Job] = islice(self._next_level().jobs, LOOK_AHEAD)
         batch, pool = [first := next(jobs)], self.model.pool
         if not pool.can_join(first.request, first.request):
             return batch, True
@@ -135,6 +138,11 @@ class Queue:
                     break
                 batch.append(job)
         return batch, room <= 0
+
+    def _next_level(self) -> _Level:
+        if self._passed < MOST_PASSED:
+            return self._levels[min(self._levels)]
+        return min(self._levels.values(), key=lambda level: next(iter(level.jobs)).ready_since)
 
     def _backlog(self, priority: int) -> float:
         """The seconds of work ahead of a new job. Either estimate alone can be far too high."""
