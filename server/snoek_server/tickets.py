@@ -49,7 +49,7 @@ class Receipt(NamedTuple):
 class Tickets:
     def __init__(self, store: Store[Ticket | Receipt]) -> None:
         self._store = store
-        self._last_size: dict[ServedModel, int] = {}
+        self._last_run: dict[ServedModel, tuple[int, int]] = {}  # the bytes in, and the bytes out
 
     def submit(
         self, model: ServedModel, request: InferRequest, key: str, start: Callable[[], Job]
@@ -60,7 +60,7 @@ class Tickets:
                 f"An idempotency key may have {MAX_NAME_LENGTH} characters, got {len(key)}."
             )
         # 128 random bits: holding a ticket's id is the only proof of being its owner.
-        receipt = Receipt(secrets.token_hex(16), _digest(request) if key else b"")
+        receipt = Receipt(secrets.token_hex(16), _digest(model, request) if key else b"")
         if key and isinstance(earlier := self._store.get((model.name, key)), Receipt):
             if earlier.digest != receipt.digest:
                 raise InvalidInput(f"The idempotency key {key!r} was used for another request.")
@@ -104,11 +104,13 @@ class Tickets:
     def _reserve(self, model: ServedModel, request: InferRequest, extra: int) -> int:
         """What the result will take. Where the contract cannot tell, the last one is the guess."""
         sizes, known, guess = model.inputs.sizes(request.inputs), _overhead(model, request), 0
+        last_in, last_out = self._last_run.get(model, (1, 0))
         for info in model.outputs:
             if info.name in request.outputs or not request.outputs:
                 shape = [x if isinstance(x, int) else sizes.get(x or "") for x in info.shape or ()]
                 if info.shape is None or None in shape or info.datatype is DataType.BYTES:
-                    guess = self._last_size.get(model, 0)
+                    grown = last_out * max(last_in, size_of(request.inputs.values())) // last_in
+                    guess = grown + _overhead(model, request)
                 else:
                     known += math.prod(x or 0 for x in shape) * info.datatype.numpy.itemsize
         most = self._store.limit - ENTRY_BYTES - extra
@@ -128,7 +130,8 @@ class Tickets:
             return
         if error is None:
             reply = model.reply(form, job.future.result())
-            size = self._last_size[model] = size_of(reply.outputs.values()) + _overhead(model, form)
+            self._last_run[model] = job.size, (size := size_of(reply.outputs.values()))
+            size += _overhead(model, form)
             # A result that outgrows its guess is kept even so, up to twice the limit in all.
             if size <= self._store.room(ticket) + self._store.limit:
                 self._store.put(ticket, Ticket(form, reply), size)
@@ -145,11 +148,11 @@ def _overhead(model: ServedModel, request: InferRequest) -> int:
     return len(request.id.encode()) + ARRAY_BYTES * len(request.outputs or model.outputs)
 
 
-def _digest(request: InferRequest) -> bytes:
+def _digest(model: ServedModel, request: InferRequest) -> bytes:
     inputs: Mapping[str, Array] = request.inputs
     headers = [(name, inputs[name].dtype, inputs[name].shape) for name in sorted(inputs)]
     described = request.id, headers, list(request.outputs), sorted(request.parameters.items())
-    digest = hashlib.sha256(ascii(described).encode())
+    digest = hashlib.sha256(ascii((model.version, described)).encode())
     for name, dtype, _ in headers:
         array = inputs[name]
         digest.update(ascii(array.tolist()).encode() if dtype.hasobject else array.tobytes())

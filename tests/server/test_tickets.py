@@ -13,8 +13,10 @@ from snoek_client import Client, DeadlineExceeded, InvalidInput, NotFound, Unava
 from snoek_proto import messages as pb
 from snoek_proto.grpc_codec import SNOEK_SERVICE, decode_reply
 from tests.server.harness import PATIENCE, Server
+from tests.server.models import adding, write_model
 from tests.server.scheduled import (
     BRIEF,
+    IN_THREES,
     MODELS,
     body,
     data,
@@ -121,6 +123,17 @@ def test_an_idempotency_key_gives_one_ticket_and_one_run(one_thread, sdk):
         sdk.submit("add", inputs, idempotency_key="k" * 257)
 
 
+def test_an_idempotency_key_never_gives_another_versions_ticket(tmp_path):
+    for version in (1, 2):
+        write_model(tmp_path / f"add/{version}/model.onnx", adding(version))
+    inputs, key = {"x": floats(0)}, {"Idempotency-Key": "k"}
+    with Server(tmp_path) as server:
+        ticket = submit(server, "add/versions/2", inputs, headers=key)
+        assert submit(server, "add", inputs, headers=key) == ticket
+        reply = post(server, "add/versions/1", "submit", inputs, headers=key)
+        assert "was used for another request" in refusal(reply, 400)
+
+
 @pytest.mark.parametrize("wait", ["-1", "nan", "soon"])
 def test_a_bad_wait_is_named(one_thread, wait):
     assert "'wait' needs" in refusal(one_thread.http.get(f"/v2/tickets/0?wait={wait}"), 400)
@@ -144,6 +157,21 @@ def test_full_tickets_refuse_new_ones_and_lose_none(tmp_path):
         assert sdk.submit("filled", {"n": np.array([15_000])}).fetch()["y"].size == 15_000
         with pytest.raises(Unavailable, match="could not be kept"):
             sdk.submit("filled", {"n": np.array([30_000])}).fetch()
+
+
+def test_results_that_grow_with_their_inputs_are_refused_early_and_not_lost(tmp_path):
+    graph = """g (float[N, M] x) => (float[N, K] y) <float[2] scales = {1, 2}> {
+        y = Resize(x, , scales)
+    }"""
+    write_models(tmp_path, {"wider": (graph, IN_THREES)})
+    with Server(tmp_path, "--ticket-bytes", "50000") as server, Client(server.grpc_address) as sdk:
+        sdk.submit("wider", {"x": np.ones((3, 1), np.float32)}).fetch()
+        large = np.ones((1, 5000), np.float32)
+        waiting = sdk.submit("wider", {"x": large})
+        with pytest.raises(Unavailable, match="Tickets may hold 50000"):
+            sdk.submit("wider", {"x": large})
+        sdk.infer("wider", {"x": large.repeat(2, 0)})
+        assert waiting.fetch()["y"].shape == (1, 10_000)
 
 
 def test_a_result_expires_but_not_before_its_run(tmp_path):
