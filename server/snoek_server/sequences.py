@@ -45,6 +45,7 @@ class Sequences:
         line[job] = _Step(queue, inputs, options)
         job.future.add_done_callback(lambda _: self._after(key, job))
         if len(line) == 1:
+            self._store.set_expiry(key, expires=False)  # a sequence that waits is not idle
             self._begin(key)
 
     def end(self, model: ServedModel, sequence: str) -> None:
@@ -59,6 +60,7 @@ class Sequences:
         del line[job]
         if not line:
             del self._lines[key]
+            self._store.set_expiry(key, expires=True)
         elif had_begun:
             self._begin(key)
 
@@ -104,7 +106,7 @@ class Sequences:
             return
         state = {name: outputs[output] for name, output in step.queue.model.state.items()}
         self._check_room(key, size := size_of(state.values()))
-        self._store.put(key, state, size)
+        self._store.put(key, state, size, expires=False)
 
     def _check_room(self, key: _Key, size: int) -> None:
         if size > self._store.room(key):

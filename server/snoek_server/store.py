@@ -39,6 +39,11 @@ class Store(Generic[Value]):
         self._entries[key] = _Entry(value, size, timer)
         self._used += size + ENTRY_BYTES
 
+    def set_expiry(self, key: Hashable, *, expires: bool) -> None:
+        """Stop an entry's clock, or start it afresh."""
+        if (entry := self._entries.get(key)) is not None:
+            self.put(key, entry.value, entry.size, expires=expires)
+
     def pop(self, key: Hashable) -> None:
         if (entry := self._entries.pop(key, None)) is not None:
             self._used -= entry.size + ENTRY_BYTES

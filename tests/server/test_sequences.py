@@ -112,6 +112,22 @@ def test_an_idle_sequence_expires_and_leaves_nothing_behind(tmp_path):
         assert "idle for 0.05 s" in refusal(step(server, 2, 1), 400)
 
 
+def test_a_sequence_does_not_expire_while_its_steps_wait(tmp_path):
+    def queued(x, **more):
+        return submit(server, "counter3", {"x": floats(x)}, sequence_id=1, **more)
+
+    write_models(tmp_path, {"counter3": MODELS["counter3"]})
+    filling = {name: floats(0, 0) for name in ("x", "s", "s_len")}
+    with Server(tmp_path, "--sequence-seconds", "0.05") as server:
+        _, cancelled, last = queued(1, sequence_start=True), queued(10), queued(100)
+        data(post(server, "counter3", "infer", filling))
+        assert server.http.get(f"{cancelled}?wait=0.2").status_code == 202
+        server.http.delete(cancelled)
+        assert server.http.get(last).status_code == 202
+        data(post(server, "counter3", "infer", filling))
+        assert data(fetch(server, last)) == counted(101, 2)
+
+
 def test_full_sequences_refuse_a_new_one_and_keep_the_old(tmp_path):
     write_models(tmp_path, {"counter": MODELS["counter"]})
     with Server(tmp_path, "--sequence-bytes", "2100") as server, Client(server.grpc_address) as sdk:
