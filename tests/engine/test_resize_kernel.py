@@ -27,7 +27,17 @@ def test_scales_can_come_with_the_request():
     check_native("y = Resize (x, , s)", {"x": X, "s": np.float32([1, 1, 2, 3])})
 
 
-@pytest.mark.parametrize("scales", [[1, 1, -1, 1], [1, 2], [1, 1, 1e4, 1e5], [1, 1, 1, 1e30]])
+@pytest.mark.parametrize("scale", [0.3, 0.6, 1.3, 1.6, 1.7, 2.4])
+@pytest.mark.parametrize("transformation", ["asymmetric", "half_pixel"])
+@pytest.mark.parametrize("rounding", ["floor", "round_prefer_floor", "round_prefer_ceil"])
+def test_a_scale_that_float32_misses_picks_the_same_pixels(scale, transformation, rounding):
+    nodes = f"""y = Resize <nearest_mode = "{rounding}",
+        coordinate_transformation_mode = "{transformation}"> (x, , s)"""
+    inputs = {"x": np.arange(27 * 33, dtype=np.float32).reshape(27, 33)}
+    check_native(nodes, inputs, {"s": np.float32([scale, scale])}, tolerance=0)
+
+
+@pytest.mark.parametrize("scales", [[1, 1, -1, 1], [1, 2], [1, 1, 1e4, 1e5], [1, 1, 1, 3e38]])
 def test_impossible_scales_fail_the_request(scales):
     inputs = {"x": X, "s": np.float32(scales)}
     with pytest.raises(InvalidInput):

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal, TypeAlias
 
 import numpy as np
@@ -22,6 +22,7 @@ Transformation: TypeAlias = Literal[
 Rounding: TypeAlias = Literal["round_prefer_floor", "round_prefer_ceil", "floor", "ceil"]
 
 MANY_TAPS = 4  # more come only from antialiasing, which makes any number of them
+HALF = 0.5 + 1e-6  # a tie stays one although float32 scales miss it, as in ONNX Runtime
 
 
 @dataclass(frozen=True)
@@ -33,14 +34,21 @@ class Stretch:
     exact: float  # the length before rounding
     start: float = 0
     end: float = 1
+    scale: float | None = field(default=None, compare=False)  # unless sizes were given
+
+    def _back(self, places: Array) -> Array:
+        """In float32, as scales are: 3 / 0.6 is then 5, and does not round down to pixel 4."""
+        if self.scale is None:
+            return places * self.size / self.exact
+        return (places / self.scale).astype(np.float32).astype(float)
 
     def sources(self, transformation: Transformation) -> Array:
         """For each output position, the position in the input that it shows."""
         index, last = np.arange(self.length), self.size - 1
-        centres = (index + 0.5) * self.size / self.exact
+        centres = self._back(index + 0.5)
         match transformation:
             case "asymmetric":
-                return index * self.size / self.exact
+                return self._back(index)
             case "align_corners":
                 return index * last / max(self.length - 1, 1)
             case "tf_crop_and_resize":
@@ -60,6 +68,8 @@ def scaled(size: int, scale: float) -> float:
     """In float32, as scales are: 0.7 of 10 is then 7, not a little less."""
     if not 0 < scale < math.inf:
         raise ValueError(f"scales must be positive, got {scale}")
+    if size * scale >= 2**63:
+        raise ValueError(f"a scale of {scale:g} makes an axis of {size} too long")
     return float(np.float32(size) * np.float32(scale))
 
 
@@ -155,11 +165,12 @@ def stretches_of(
         ratios = [length / size for length, size in zip(lengths, old, strict=True)]
         exact = [size * (min if policy == "not_larger" else max)(ratios) for size in old]
         lengths = [math.floor(length + 0.5) for length in exact]
-    return list(map(Stretch, old, lengths, exact, bounds, bounds[len(old) :]))
+    given = factors or [None] * len(old)
+    return list(map(Stretch, old, lengths, exact, bounds, bounds[len(old) :], given))
 
 
 def nearest_taps(sources: Array, rounding: Rounding) -> Array:
-    shift = {"round_prefer_floor": -0.5, "round_prefer_ceil": 0.5}.get(rounding, 0)
+    shift = {"round_prefer_floor": -HALF, "round_prefer_ceil": HALF}.get(rounding, 0)
     to_integer = np.ceil if rounding in ("ceil", "round_prefer_floor") else np.floor
     return to_integer(sources + shift).astype(np.intp)
 
