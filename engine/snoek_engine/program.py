@@ -10,7 +10,7 @@ import numpy as np
 import onnx_ir as ir
 
 from snoek_engine.operators import Array, attributes, definition
-from snoek_engine.operators.limits import check_size, limited, start_counting
+from snoek_engine.operators.limits import check_operands, check_size, limited, start_counting
 from snoek_proto import InvalidInput
 
 # Yields the share of the work that is done at each pause, always below 1, and returns the outputs.
@@ -83,6 +83,7 @@ class HostStep(Step):
 
     def _call(self, arrays: Sequence[Any], limit: int, named: dict[str, Any]) -> list[Array]:
         try:
+            check_operands(arrays)
             made = self._function(*arrays, **named)
             results = made[: len(self.outputs)] if isinstance(made, tuple | list) else [made]
             results = [np.asarray(x) if isinstance(x, np.generic) else x for x in results]

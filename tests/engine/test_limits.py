@@ -36,6 +36,9 @@ def test_the_request_fails_and_the_next_one_does_not(backend, nodes):
 EMPTY_BUT_LONG = {
     "steps of no batch": ("y = RNN(x, w, w)", (2**40, 0, 1)),
     "channels of no image": ("y = LRN<size = 2000000000000>(x)", (0, 2**40, 1)),
+    "products of nothing": ('y = Einsum<equation = "bij,bjk->bik">(x, x)', (2**40, 0, 0)),
+    "slices of nothing": ("y = Gather<axis = 1>(x, one)", (2**40, 2, 0)),
+    "rows of nothing": ("y = Unique<axis = 0>(x)", (2**40, 0)),
 }
 
 
@@ -43,7 +46,9 @@ EMPTY_BUT_LONG = {
 def test_an_empty_tensor_is_not_looped_over(backend, nodes, shape):
     inputs = {"x": np.zeros(shape)}
     worker = worker_of(model_of(nodes, inputs, CONSTANTS), backend)
-    assert worker.execute_and_wait(inputs)["y"].size == 0
+    with pytest.raises(InvalidInput, match="the limit is"):
+        worker.execute_and_wait(inputs)
+    assert worker.execute_and_wait({"x": np.zeros([min(n, 9) for n in shape])})["y"].size == 0
 
 
 @pytest.mark.parametrize("allocate", [np.empty, np.zeros])

@@ -5,7 +5,8 @@ every result and every temporary, with no rule for each operator to get wrong.
 """
 
 import ctypes
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Iterable
 from contextvars import Context, ContextVar
 from dataclasses import dataclass
 from functools import cache
@@ -17,9 +18,7 @@ import numpy as np
 Result = TypeVar("Result")
 
 SET_HANDLER, DEFAULT_HANDLER = 304, 306  # places in numpy's C API, which its ABI fixes
-OBJECT_BYTES = (
-    128  # about what Python spends on a view or a short string, and a list's place for it
-)
+OBJECT_BYTES = 128  # about what Python spends on a view or a short string in a list
 
 # Native, because numpy allocates at moments when no Python may run. The context is the limit.
 GUARDS = """
@@ -76,6 +75,13 @@ def check_size(size: int) -> None:
     """For memory that numpy does not allocate at once: views, strings and lists of arrays."""
     if size > _bytes.get(size):
         raise MemoryError
+
+
+def check_operands(arrays: Iterable[Any]) -> None:
+    """An empty tensor costs a request nothing, yet numpy may loop over its other axes."""
+    for x in arrays:
+        if x is not None and not x.nbytes:
+            check_size(math.prod(filter(None, x.shape)) * 8)
 
 
 def start_counting(limit: int) -> None:
