@@ -131,6 +131,14 @@ def test_functions_are_inlined_and_nodes_know_their_opset():
     assert run(model, x=ones(1))["y"] == -0.5
 
 
+def test_a_function_may_name_another_opset_where_that_means_the_same():
+    graph = """(float[n] x) => (y) { y = local.F(x) }
+        <domain: "local", opset_import: ["": %d]> F(a) => (b) { b = Softmax(a) }"""
+    assert run(load(graph % 14, '"": 18, "local": 1'), x=ones(1))["y"] == 1
+    with pytest.raises(InvalidModel, match="version 18 in the model but version 12"):
+        load(graph % 12, '"": 18, "local": 1')
+
+
 def test_a_large_tensor_is_not_made_at_load():
     model = load("""(float[1] x) => (y) <int64[2] size = {100000, 100000}>
         { zeros = ConstantOfShape(size) y = Add(x, zeros) }""")

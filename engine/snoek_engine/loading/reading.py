@@ -40,6 +40,7 @@ def read_model(source: str | os.PathLike[str] | bytes) -> ir.Model:
     if model.functions:
         with _refusing("The model's functions cannot be inlined"):
             _check_expansion(model)
+            _align_opsets(model)
             InlinePass()(model)
     _check_definitions(graph, set())
     with _refusing("The nodes cannot be put in order"):
@@ -116,6 +117,21 @@ def _check_expansion(model: ir.Model) -> None:
         raise ValueError("they call each other without end") from None
     if total > MOST_NODES:
         raise ValueError(f"they make {total:,} nodes, and the limit is {MOST_NODES:,}")
+
+
+def _align_opsets(model: ir.Model) -> None:
+    """A function may name another opset than the model, if its operators are the same in both."""
+    for function in model.functions.values():
+        for domain, own in function.opset_imports.items():
+            shared = model.opset_imports.get(domain, own)
+            used = {node.op_type for node in function.all_nodes() if node.domain == domain}
+            if all(_since(name, own, domain) == _since(name, shared, domain) for name in used):
+                function.opset_imports[domain] = shared
+
+
+def _since(op_type: str, opset: int, domain: str) -> int | None:
+    known = onnx.defs.has(op_type, opset, domain)
+    return onnx.defs.get_schema(op_type, opset, domain).since_version if known else None
 
 
 def _check_definitions(graph: ir.Graph, outer: set[ir.Value]) -> None:
