@@ -383,3 +383,18 @@ def test_the_best_few_keep_ties_and_nan_in_order(k, axis, largest):
         nodes, {"x": GRID}, {"k": np.int64([k])}, against="reference", outputs="yi", tolerance=0
     )
     assert "TopK" in kernels
+
+
+@pytest.mark.parametrize("op_type", ["SVMClassifier", "SVMRegressor"])
+def test_large_linear_coefficients_cancel_without_loss(backend, op_type):
+    """As in a NuSVC on classes that overlap. ONNX Runtime sums these in float32."""
+    near = np.float32([1, 2, 3, 4])
+    vectors = np.stack([near + 2.0**-20, near])
+    given = {"coefficients": [2.0**20, -(2.0**20)], "support_vectors": vectors.ravel().tolist()}
+    if op_type == "SVMRegressor":
+        given |= {"n_supports": 2, "outputs": "z"}
+    else:
+        given |= {"vectors_per_class": [1, 1], "classlabels_ints": [0, 1], "outputs": "yz"}
+    model, inputs = one_node(ML, op_type, X, rho=[0.5], **given)
+    margins = worker_of(model, backend).execute_and_wait(inputs)["z"][:, -1]
+    np.testing.assert_allclose(margins, X.sum(1) + 0.5, atol=1e-5)

@@ -90,16 +90,14 @@ def distances(
 def _similarities(
     w: Writer, x: ir.Value, vectors: Array, kernel: Kernel, parameters: Floats
 ) -> ir.Value:
+    """Not for a linear kernel, whose vectors are summed at load: large ones cancel in float32."""
     check_length("kernel_params", parameters, 0, 3)
     gamma, offset, degree = parameters or (0.0, 0.0, 0.0)
     if kernel == "RBF":
         x = rows(w, x, vectors.shape[1])
         squares = w.fused("Distances", [x, w.constant(vectors, x)], dtype_of(x))
         return w.Exp(w.Mul(squares, -gamma))
-    products = _linear(w, x, vectors, ())
-    if kernel == "LINEAR":
-        return products
-    shifted = w.Add(w.Mul(products, gamma), offset)
+    shifted = w.Add(w.Mul(_linear(w, x, vectors, ()), gamma), offset)
     return w.Pow(shifted, degree) if kernel == "POLY" else w.Tanh(shifted)
 
 
@@ -118,11 +116,15 @@ def svm_regressor(
     post_transform: Transform = "NONE",
     support_vectors: Floats = (),
 ) -> ir.Value:
+    weights = table("coefficients", coefficients, 1)
     if n_supports:
         check_length("coefficients", coefficients, n_supports)
         vectors = table("support_vectors", support_vectors, n_supports)
-        x = _similarities(w, x, vectors, kernel_type, kernel_params)
-    score = _linear(w, x, table("coefficients", coefficients, 1), rho)
+        if kernel_type == "LINEAR":
+            weights = weights @ vectors
+        else:
+            x = _similarities(w, x, vectors, kernel_type, kernel_params)
+    score = _linear(w, x, weights, rho)
     if one_class:
         score = w.Sub(w.Mul(w.cast(w.Greater(score, 0.0), FLOAT), 2.0), 1.0)
     return w.cast(transformed(w, score, post_transform), FLOAT)
@@ -160,27 +162,30 @@ def svm_classifier(
         raise ValueError(f"attribute vectors_per_class needs sizes, got {min(vectors_per_class)}")
     vectors = table("support_vectors", support_vectors, sum(vectors_per_class))
     check_length("coefficients", coefficients, (count - 1) * len(vectors))
-    x = _similarities(w, x, vectors, kernel_type, kernel_params)
 
     # Column (i, r) is what the vectors of class i add to its machine against its r-th rival.
-    weights = np.split(
-        table("coefficients", coefficients, count - 1).T, np.cumsum(vectors_per_class)
-    )
-    parts = w.several("Split", count, x, list(vectors_per_class), axis=1)
-    products = (w.MatMul(part, w.constant(a, x)) for part, a in zip(parts, weights, strict=False))
-    halves = w.Concat(*products, axis=1)
+    ends = np.cumsum(vectors_per_class)[:-1]
+    weights = np.split(table("coefficients", coefficients, count - 1).T, ends)
     first, second = np.triu_indices(count, 1)
     places = first * (count - 1) + second - 1, second * (count - 1) + first
-    margins = w.Add(w.Add(*(w.Gather(halves, p, axis=1) for p in places)), w.constant(rho, x))
+    if kernel_type == "LINEAR":
+        sums = np.vstack([a.T @ v for a, v in zip(weights, np.split(vectors, ends), strict=True)])
+        margins = _linear(w, x, sums[places[0]] + sums[places[1]], rho)
+    else:
+        x = _similarities(w, x, vectors, kernel_type, kernel_params)
+        parts = w.several("Split", count, x, list(vectors_per_class), axis=1)
+        products = (w.MatMul(p, w.constant(a, x)) for p, a in zip(parts, weights, strict=True))
+        halves = w.Concat(*products, axis=1)
+        margins = w.Add(w.Add(*(w.Gather(halves, p, axis=1) for p in places)), w.constant(rho, x))
 
     wins = w.cast(w.Greater(margins, 0.0), FLOAT)
     by_class = np.argsort(np.concatenate(places)).reshape(count, count - 1)
     ballots = w.Gather(w.Concat(wins, w.Add(w.Neg(wins), 1.0), axis=1), by_class, axis=1)
     label = best_label(w, w.ReduceSum(ballots, [2], keepdims=0), labels)
     if prob_a:
-        logits = w.Add(w.Mul(margins, w.constant(prob_a, x)), w.constant(prob_b, x))
+        logits = w.Add(w.Mul(margins, w.constant(prob_a, margins)), w.constant(prob_b, margins))
         chances = w.Clip(w.Sigmoid(w.Neg(logits)), 1e-7, 1 - 1e-7)
-        scores = w.fused("Couple", [chances], dtype_of(x), classes=count)
+        scores = w.fused("Couple", [chances], dtype_of(margins), classes=count)
     else:
         scores = both_signs(w, margins) if count == 2 else margins
     return label, w.cast(transformed(w, scores, post_transform), FLOAT)
