@@ -73,3 +73,11 @@ def test_dynamic_ranges_that_are_empty_or_not_finite(x):
     model = model_of(f"{DYNAMIC} {SCALED}", {"x": x}, CONSTANTS)
     got, expected = (worker_of(model, b).execute_and_wait({"x": x}) for b in ("cpu", "reference"))
     assert_close(got, expected, 0)
+
+
+def test_a_bias_at_the_end_of_int32_does_not_wrap(backend):
+    nodes = """q = QuantizeLinear (x, s, z)
+        c = QLinearConv <group = 2> (q, s, z, f, ws, wz, t, z, b)
+        y = DequantizeLinear (c, t, z)"""
+    model = model_of(nodes, {"x": IMAGES}, CONSTANTS | {"b": np.full(6, -(2**31), np.int32)})
+    assert (worker_of(model, backend).execute_and_wait({"x": IMAGES})["y"] == -117 / 4).all()

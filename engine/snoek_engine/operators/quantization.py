@@ -187,8 +187,8 @@ def qlinear_conv(
         pads=pads,
         strides=strides,
     )
-    if b is not None:
-        sums += _spread("B", b, sums, axis=1)
+    if b is not None:  # quantisers give a dead filter a bias so near int32's end that sums pass it
+        sums = sums + _spread("B", b, sums, axis=1).astype(np.int64)
     scale = _single("x_scale", x_scale) * _spread("w_scale", w_scale, sums, axis=1)
     return _requantized(sums, scale, y_scale, y_zero_point)
 
