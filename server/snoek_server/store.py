@@ -1,7 +1,7 @@
 """Where tickets and the state of sequences are kept."""
 
 import asyncio
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from typing import Generic, NamedTuple, TypeVar
 
 Value = TypeVar("Value")
@@ -22,11 +22,19 @@ class Store(Generic[Value]):
         self.seconds, self.limit = seconds, limit
         self._entries: dict[Hashable, _Entry[Value]] = {}
         self._used = 0
+        self.on_expiry: Callable[[], None] = lambda: None
+
+    @property
+    def overfull(self) -> bool:
+        return self._used > self.limit
 
     def room(self, key: Hashable = None) -> int:
         """The bytes that a new entry could have, or this one if it were replaced."""
         entry = self._entries.get(key)
         return self.limit - self._used + (entry.size if entry else -ENTRY_BYTES)
+
+    def size(self, key: Hashable) -> int:
+        return self._entries[key].size
 
     def get(self, key: Hashable) -> Value | None:
         entry = self._entries.get(key)
@@ -35,7 +43,7 @@ class Store(Generic[Value]):
     def put(self, key: Hashable, value: Value, size: int, *, expires: bool = True) -> None:
         self.pop(key)
         loop = asyncio.get_running_loop()
-        timer = loop.call_later(self.seconds, self.pop, key) if expires else None
+        timer = loop.call_later(self.seconds, self._expire, key) if expires else None
         self._entries[key] = _Entry(value, size, timer)
         self._used += size + ENTRY_BYTES
 
@@ -49,3 +57,7 @@ class Store(Generic[Value]):
             self._used -= entry.size + ENTRY_BYTES
             if entry.timer is not None:
                 entry.timer.cancel()
+
+    def _expire(self, key: Hashable) -> None:
+        self.pop(key)
+        self.on_expiry()

@@ -7,6 +7,7 @@ import math
 import secrets
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple
 
 from snoek_proto import DataType, InvalidInput, NotFound, SnoekError, TooLarge, Unavailable
@@ -48,7 +49,8 @@ class Receipt(NamedTuple):
 
 class Tickets:
     def __init__(self, store: Store[Ticket | Receipt]) -> None:
-        self._store = store
+        self._store, store.on_expiry = store, self._release
+        self._held: dict[str, Job] = {}  # accepted on too low a guess, and waiting for room
         self._last_run: dict[ServedModel, tuple[int, int]] = {}  # the bytes in, and the bytes out
 
     def submit(
@@ -67,16 +69,21 @@ class Tickets:
             return earlier.ticket
 
         form = request.without_inputs()
-        size = self._reserve(model, request, ENTRY_BYTES if key else 0)
+        size, guessed = self._reserve(model, request, ENTRY_BYTES if key else 0)
         job = start()
+        if guessed:
+            job.may_start = partial(self._may_start, receipt.ticket, job)
         self._store.put(receipt.ticket, Ticket(form, job), size, expires=False)
         if key:
             self._store.put((model.name, key), receipt, 0, expires=False)
 
         def ended(_: object) -> None:
+            job.may_start = None
+            self._held.pop(receipt.ticket, None)
             self._settle(receipt.ticket, model, form, job)
             if key:
                 self._store.put((model.name, key), receipt, 0)
+            self._release()
 
         job.future.add_done_callback(ended)
         return receipt.ticket
@@ -86,6 +93,9 @@ class Tickets:
         if not seconds >= 0:
             raise InvalidInput(f"'wait' needs a number of seconds from 0 up, got {seconds}.")
         if seconds and isinstance(job := self.get(ticket).outcome, Job):
+            job.may_start = None  # the results in its way may be this caller's next
+            if self._held.pop(ticket, None):
+                job.queue.make_ready(job, job.request)
             await asyncio.wait([job.future], timeout=min(seconds, MAX_WAIT_SECONDS))
 
     def get(self, ticket: str) -> Ticket:
@@ -99,18 +109,41 @@ class Tickets:
     def discard(self, ticket: str) -> None:
         if isinstance(job := self.get(ticket).outcome, Job):
             job.future.cancel()
+        self._held.pop(ticket, None)
         self._store.pop(ticket)
+        self._release()
 
-    def _reserve(self, model: ServedModel, request: InferRequest, extra: int) -> int:
-        """What the result will take. Where the contract cannot tell, the last one is the guess."""
-        sizes, known, guess = model.inputs.sizes(request.inputs), _overhead(model, request), 0
+    def _may_start(self, ticket: str, job: Job) -> bool:
+        """Guess again, from the runs since the submit, and hold back what might not be kept."""
+        entry = self.get(ticket)
+        size = self._guess(job.queue.model, entry.form, job.size)
+        if size > self._store.size(ticket):
+            if self._store.overfull:
+                self._held[ticket] = job
+                return False
+            self._store.put(ticket, entry, size, expires=False)
+        return True
+
+    def _release(self) -> None:
+        while self._held and not self._store.overfull:
+            job = self._held.pop(ticket := next(iter(self._held)))
+            self._may_start(ticket, job)  # sets its room aside
+            job.queue.make_ready(job, job.request)
+
+    def _guess(self, model: ServedModel, request: InferRequest, input_size: int) -> int:
+        """The model's last result, scaled up for larger inputs."""
         last_in, last_out = self._last_run.get(model, (1, 0))
+        size = last_out * max(last_in, input_size) // last_in + _overhead(model, request)
+        return min(size, self._store.limit)
+
+    def _reserve(self, model: ServedModel, request: InferRequest, extra: int) -> tuple[int, bool]:
+        """What the result will take, and whether that is a guess for want of a shape."""
+        sizes, known, guess = model.inputs.sizes(request.inputs), _overhead(model, request), 0
         for info in model.outputs:
             if info.name in request.outputs or not request.outputs:
                 shape = [x if isinstance(x, int) else sizes.get(x or "") for x in info.shape or ()]
                 if info.shape is None or None in shape or info.datatype is DataType.BYTES:
-                    grown = last_out * max(last_in, size_of(request.inputs.values())) // last_in
-                    guess = grown + _overhead(model, request)
+                    guess = guess or self._guess(model, request, size_of(request.inputs.values()))
                 else:
                     known += math.prod(x or 0 for x in shape) * info.datatype.numpy.itemsize
         most = self._store.limit - ENTRY_BYTES - extra
@@ -121,7 +154,7 @@ class Tickets:
             )
         if (size := min(max(known, guess), most)) + extra > self._store.room():
             raise self._full("Fetch or cancel some, or try again later.")
-        return size
+        return size, bool(guess)
 
     def _settle(self, ticket: str, model: ServedModel, form: InferRequest, job: Job) -> None:
         error = None if job.future.cancelled() else job.future.exception()

@@ -174,6 +174,27 @@ def test_results_that_grow_with_their_inputs_are_refused_early_and_not_lost(tmp_
         assert waiting.fetch()["y"].shape == (1, 10_000)
 
 
+def test_tickets_accepted_on_too_low_a_guess_wait_for_room_and_none_is_lost(tmp_path):
+    graph = """g (int64[N, 1] x, int64[1] n) => (int64[N, M] y) <int64[1] one = {1}> {
+        repeats = Concat<axis = 0>(one, n)
+        y = Tile(x, repeats)
+    }"""
+    write_models(tmp_path, {"tiled": (graph, IN_THREES)})
+    with Server(tmp_path, "--threads", "1", "--ticket-bytes", "50000") as server:
+        # All differ in `n`, so they wait behind the first until its batch is filled.
+        calls = [{"x": np.full((3 if i else 1, 1), i), "n": np.array([700 + i])} for i in range(12)]
+        tickets = [submit(server, "tiled", inputs) for inputs in calls]
+        data(post(server, "tiled", "infer", calls[0] | {"x": np.zeros((2, 1), int)}))
+        data(post(server, "tiled", "infer", calls[1]))  # every ticket has had its turn by now
+        assert server.http.get(tickets[-1]).json() == {"state": "queued"}
+        assert server.http.delete(tickets[-2]).status_code == 200
+        assert data(fetch(server, tickets[-1])) == {"y": [11] * 3 * 711}
+        for i, ticket in enumerate(tickets[:-2]):
+            until(lambda path=ticket: server.http.get(path).status_code != 202)
+            assert set(data(fetch(server, ticket))["y"]) == {i}
+        assert (server.stop(), server.errors) == (0, "")
+
+
 def test_a_result_expires_but_not_before_its_run(tmp_path):
     write_models(tmp_path, {"add3": MODELS["add3"]})
     with Server(tmp_path, "--ticket-seconds", "0.05", "--ticket-bytes", "5000") as server:

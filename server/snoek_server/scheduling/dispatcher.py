@@ -57,7 +57,7 @@ class Dispatcher:
 
     def close(self) -> None:
         """Drop all work, and wait for the threads."""
-        shares = self._shares.values()
+        shares, self._threads = self._shares.values(), 0  # what ends may make other jobs ready
         for run in [*self._running, *(run for share in shares for run in share.paused)]:
             run.abandon()
         for share in shares:

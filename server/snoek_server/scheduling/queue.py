@@ -27,6 +27,7 @@ NEW_SHARE = 0.25  # of the latest run, in an average of costs
 class Job:
     """An accepted request. It ends when its future does; cancel that to withdraw it."""
 
+    queue: "Queue"
     future: asyncio.Future[Outputs]
     priority: int
     size: int
@@ -34,7 +35,13 @@ class Job:
     ready_since: float = math.inf
     started: bool = False
     timer: asyncio.TimerHandle | None = None
+    # Is asked at its turn. A job that it refuses is out of the queue until it is made ready again.
+    may_start: Callable[[], bool] | None = None
     commit: Callable[[Outputs], None] | None = None  # is given the outputs first, and may raise
+
+    def stop_clock(self) -> None:
+        if self.timer is not None:
+            self.timer.cancel()
 
     def end(self, outcome: Outputs | Exception) -> None:
         if self.future.done():
@@ -81,15 +88,16 @@ class Queue:
         if self._backlog(priority) > patience:
             raise self._full(f"more work than can be done in {patience:.3g} s")
         loop = asyncio.get_running_loop()
-        job = Job(loop.create_future(), priority, size)
+        job = Job(self, loop.create_future(), priority, size)
         job.future.add_done_callback(lambda _: self._remove(job))
         if limits := list(filter(None, [options.timeout / 1e6, self._settings.timeout_ms / 1e3])):
             job.timer = loop.call_later(min(limits), self._expire, job, min(limits))
-        self._waiting.add(job)
-        self._waiting_size += size
+            job.future.add_done_callback(lambda _: job.stop_clock())
+        self._add(job)
         return job
 
     def make_ready(self, job: Job, request: Request) -> None:
+        self._add(job)
         job.request, job.ready_since = request, time.monotonic()
         level = self._levels.get(job.priority) or self._levels.setdefault(job.priority, _Level())
         level.jobs[job] = None
@@ -106,13 +114,15 @@ class Queue:
         return -math.inf if complete else batch[0].ready_since + self._settings.window_ms / 1e3
 
     def take(self) -> list[Job]:
-        """The next batch. It is empty if all of its callers have just left."""
+        """The next batch. It is empty if all of its callers have just left, or must wait."""
         batch, _ = self._next_batch()
         self._passed = (self._passed + 1) % (MOST_PASSED + 1) if len(self._levels) > 1 else 0
         for job in batch:
-            job.started = True
             self._remove(job)
-        return [job for job in batch if not job.future.done()]
+            if not job.future.done() and (job.may_start is None or job.may_start()):
+                job.started = True
+                job.stop_clock()
+        return [job for job in batch if job.started]
 
     def measured(self, batch: Sequence[Job], seconds: float) -> None:
         share = NEW_SHARE if self._job_seconds else 1
@@ -151,13 +161,16 @@ class Queue:
         by_size = sum(level.size for level in ahead) * self._byte_seconds
         return min(by_count, by_size) / self.model.pool.size
 
+    def _add(self, job: Job) -> None:
+        if job not in self._waiting:
+            self._waiting.add(job)
+            self._waiting_size += job.size
+
     def _remove(self, job: Job) -> None:
         if job not in self._waiting:
             return
         self._waiting.remove(job)
         self._waiting_size -= job.size
-        if job.timer is not None:
-            job.timer.cancel()
         if (level := self._levels.get(job.priority)) and job in level.jobs:
             del level.jobs[job]
             level.size -= job.size
