@@ -6,6 +6,7 @@ A step is a node, or several that fuse into one, so that the rewrites are compar
 import threading
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import onnx_ir as ir
@@ -14,7 +15,7 @@ from snoek_engine.backends import backend_of
 from snoek_engine.config import BackendType, WorkerConfig
 from snoek_engine.devices import on_host
 from snoek_engine.model import Model
-from snoek_engine.operators import Array
+from snoek_engine.operators import Array, sequences
 from snoek_engine.program import Program, label, operands, subgraphs
 from snoek_engine.rewrites.fusion import fuse
 from snoek_proto import InvalidInput, SnoekError
@@ -77,12 +78,16 @@ class Comparison:
         values.update(zip(step.outputs, ours, strict=True))  # so errors do not accumulate
 
     def _check_pair(
-        self, step: str, sides: str, name: str, ours: Array, theirs: Array, least: float
+        self, step: str, sides: str, name: str, ours: Any, theirs: Any, least: float
     ) -> None:
         place = f"{step} differs between {sides}: output {name!r}"
         if (ours.shape, ours.dtype) != (theirs.shape, theirs.dtype):
             forms = (f"{x.dtype} {list(x.shape)}" for x in (ours, theirs))
             raise Mismatch(step, "{} is {} against {}.".format(place, *forms))
+        if isinstance(ours, sequences.Sequence):
+            for i, pair in enumerate(zip(ours.tensors, theirs.tensors, strict=True)):
+                self._check_pair(step, sides, f"{name}[{i}]", *pair, least)
+            return
         gaps = _gaps(ours, theirs, least)
         if gaps.max(initial=0) > self._tolerance:
             at = np.unravel_index(gaps.argmax(), gaps.shape)

@@ -4,6 +4,7 @@ import io
 import json
 import math
 import zipfile
+import zlib
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -54,7 +55,14 @@ def _load(path: Path) -> Any:
         content = json.loads(data)
     except OSError as error:
         raise InvalidInput(f"{path} cannot be read: {error.strerror or error}.") from None
-    except (ValueError, EOFError, MemoryError, RecursionError, zipfile.BadZipFile) as error:
+    except (
+        ValueError,
+        EOFError,
+        MemoryError,
+        RecursionError,
+        zipfile.BadZipFile,
+        zlib.error,
+    ) as error:
         reason = str(error).rstrip(".")
         raise InvalidInput(f"{path} is not a readable .npy, .npz or JSON file: {reason}.") from None
     match content:

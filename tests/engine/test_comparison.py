@@ -80,3 +80,9 @@ def test_a_fault_between_steps_is_found(monkeypatch):
     monkeypatch.setattr(Tape, "release", lambda tape, at: release(tape, at + 9 * (at == 1)))
     with pytest.raises(Mismatch, match="The whole model differs"):
         compared()
+
+
+def test_sequences_pass_between_steps():
+    nodes = "a = Exp(x) s = SequenceConstruct(a, x) y = ConcatFromSequence<axis = 0>(s)"
+    worker = worker_of(model_of(nodes, {"x": X}), compare_against="reference")
+    assert_close(worker.execute_and_wait(X), {"y": np.concatenate([np.exp(X), X])})

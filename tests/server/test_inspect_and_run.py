@@ -164,3 +164,10 @@ def test_a_failure_is_one_line(folder, message):
 def test_pickled_arrays_are_not_loaded():
     np.save("x.npy", np.array([{}], object))
     assert "not a readable" in snoek("run", DIGITS, "x.npy").stderr
+
+
+def test_a_damaged_archive_is_named(folder):
+    np.savez_compressed("x.npz", a=np.arange(999.0))
+    data = (folder / "x.npz").read_bytes()
+    (folder / "x.npz").write_bytes(data[:55] + b"\xff" * 20 + data[75:])
+    assert "x.npz is not a readable" in snoek("run", "pair.onnx", "x.npz").stderr
