@@ -19,6 +19,7 @@ Outputs = dict[str, Array]
 BATCH_SECONDS = 0.05  # a longer run gains little speed, and its first member waits for all of it
 LEAST_BATCH = 4  # times its first member: a slow model may be slow because it reads its weights
 LOOK_AHEAD = 1024  # jobs that are considered for one batch
+MOST_PASSED = 15  # urgent batches in a row, after which the oldest job has a turn
 NEW_SHARE = 0.25  # of the latest run, in an average of costs
 
 
@@ -26,6 +27,7 @@ NEW_SHARE = 0.25  # of the latest run, in an average of costs
 class Job:
     """An accepted request. It ends when its future does; cancel that to withdraw it."""
 
+    queue: "Queue"
     future: asyncio.Future[Outputs]
     priority: int
     size: int
@@ -33,7 +35,13 @@ class Job:
     ready_since: float = math.inf
     started: bool = False
     timer: asyncio.TimerHandle | None = None
+    # Is asked at its turn. A job that it refuses is out of the queue until it is made ready again.
+    may_start: Callable[[], bool] | None = None
     commit: Callable[[Outputs], None] | None = None  # is given the outputs first, and may raise
+
+    def stop_clock(self) -> None:
+        if self.timer is not None:
+            self.timer.cancel()
 
     def end(self, outcome: Outputs | Exception) -> None:
         if self.future.done():
@@ -64,6 +72,7 @@ class Queue:
         self._waiting: set[Job] = set()  # with the steps that wait for their turn in a sequence
         self._waiting_size = 0
         self._levels: dict[int, _Level] = {}
+        self._passed = 0  # batches in a row that went ahead of less urgent jobs
         self._job_seconds = self._byte_seconds = 0.0  # 0 until a run has been measured
 
     def check_room(self, size: int) -> None:
@@ -79,15 +88,16 @@ class Queue:
         if self._backlog(priority) > patience:
             raise self._full(f"more work than can be done in {patience:.3g} s")
         loop = asyncio.get_running_loop()
-        job = Job(loop.create_future(), priority, size)
+        job = Job(self, loop.create_future(), priority, size)
         job.future.add_done_callback(lambda _: self._remove(job))
         if limits := list(filter(None, [options.timeout / 1e6, self._settings.timeout_ms / 1e3])):
             job.timer = loop.call_later(min(limits), self._expire, job, min(limits))
-        self._waiting.add(job)
-        self._waiting_size += size
+            job.future.add_done_callback(lambda _: job.stop_clock())
+        self._add(job)
         return job
 
     def make_ready(self, job: Job, request: Request) -> None:
+        self._add(job)
         job.request, job.ready_since = request, time.monotonic()
         level = self._levels.get(job.priority) or self._levels.setdefault(job.priority, _Level())
         level.jobs[job] = None
@@ -104,12 +114,15 @@ class Queue:
         return -math.inf if complete else batch[0].ready_since + self._settings.window_ms / 1e3
 
     def take(self) -> list[Job]:
-        """The next batch. It is empty if all of its callers have just left."""
+        """The next batch. It is empty if all of its callers have just left, or must wait."""
         batch, _ = self._next_batch()
+        self._passed = (self._passed + 1) % (MOST_PASSED + 1) if len(self._levels) > 1 else 0
         for job in batch:
-            job.started = True
             self._remove(job)
-        return [job for job in batch if not job.future.done()]
+            if not job.future.done() and (job.may_start is None or job.may_start()):
+                job.started = True
+                job.stop_clock()
+        return [job for job in batch if job.started]
 
     def measured(self, batch: Sequence[Job], seconds: float) -> None:
         share = NEW_SHARE if self._job_seconds else 1
@@ -121,8 +134,8 @@ class Queue:
             job.future.cancel()
 
     def _next_batch(self) -> tuple[list[Job], bool]:
-        """The oldest of the most urgent jobs and those that can join it, and whether it is full."""
-        jobs: Iterator[Job] = islice(self._levels[min(self._levels)].jobs, LOOK_AHEAD)
+        """The next level's oldest job and those that can join it, and whether it is full."""
+        jobs: Iterator[Job] = islice(self._next_level().jobs, LOOK_AHEAD)
         batch, pool = [first := next(jobs)], self.model.pool
         if not pool.can_join(first.request, first.request):
             return batch, True
@@ -136,6 +149,11 @@ class Queue:
                 batch.append(job)
         return batch, room <= 0
 
+    def _next_level(self) -> _Level:
+        if self._passed < MOST_PASSED:
+            return self._levels[min(self._levels)]
+        return min(self._levels.values(), key=lambda level: next(iter(level.jobs)).ready_since)
+
     def _backlog(self, priority: int) -> float:
         """The seconds of work ahead of a new job. Either estimate alone can be far too high."""
         ahead = [level for key, level in self._levels.items() if key <= priority]
@@ -143,13 +161,16 @@ class Queue:
         by_size = sum(level.size for level in ahead) * self._byte_seconds
         return min(by_count, by_size) / self.model.pool.size
 
+    def _add(self, job: Job) -> None:
+        if job not in self._waiting:
+            self._waiting.add(job)
+            self._waiting_size += job.size
+
     def _remove(self, job: Job) -> None:
         if job not in self._waiting:
             return
         self._waiting.remove(job)
         self._waiting_size -= job.size
-        if job.timer is not None:
-            job.timer.cancel()
         if (level := self._levels.get(job.priority)) and job in level.jobs:
             del level.jobs[job]
             level.size -= job.size
