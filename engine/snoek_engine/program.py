@@ -23,6 +23,7 @@ Run = Callable[[list[Any], Any], Sequence[Array]]
 class Step(ABC):
     inputs: Sequence[ir.Value | None]
     outputs: Sequence[ir.Value]
+    steady = False  # whether its time follows from the shapes of its inputs, whatever their values
 
     @abstractmethod
     def run(self, arrays: list[Any], workspace: Any) -> Sequence[Array]:
@@ -118,7 +119,7 @@ class Program:
     def __init__(
         self, given: Sequence[ir.Value], outputs: Sequence[ir.Value], steps: Sequence[Step]
     ) -> None:
-        self.steps = steps
+        self.steps, self.steady = steps, all(step.steady for step in steps)
         slots: dict[ir.Value | None, int] = {value: i for i, value in enumerate(given)}
         last_step: dict[int, int] = {}
 

@@ -71,6 +71,11 @@ def supported(parameters: Parameters) -> Parameters:
     return parameters
 
 
+def size_of(arrays: Iterable[Array]) -> int:
+    """Their bytes, with those of any strings."""
+    return sum(x.nbytes + (sum(map(len, x.flat)) if x.dtype.hasobject else 0) for x in arrays)
+
+
 def by_name(role: str, items: Iterable[tuple[str, T]]) -> dict[str, T]:
     """Collect a message's inputs or outputs, of which none may come twice."""
     named: dict[str, T] = {}

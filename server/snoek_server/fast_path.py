@@ -53,7 +53,7 @@ class FastPath(HttpToolsProtocol):
         super().__init__(**arguments)
         self._service, self._bodies = service, bodies
         self._parsing = False  # uvicorn is in the middle of a message
-        self._work: Work | None = None  # for the request that we are answering
+        self._work: Work | asyncio.Task[None] | None = None  # for the request being answered
         self._request: InferRequest | None = None
         self._held: list[bytes] = []  # part of a usual request, or what came behind a whole one
         self._missing = 0  # bytes of that part

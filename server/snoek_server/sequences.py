@@ -12,10 +12,11 @@ from typing import NamedTuple
 import numpy as np
 
 from snoek_proto import DataType, InvalidInput, TensorInfo, Unavailable
-from snoek_proto.inference import Array
+from snoek_proto.inference import Array, size_of
 from snoek_server.parameters import Options
 from snoek_server.repository import ServedModel
-from snoek_server.scheduling.queue import Job, Outputs, Queue, size_of
+from snoek_server.scheduling.job import Job, Outputs
+from snoek_server.scheduling.queue import Queue
 from snoek_server.store import Store
 
 State = dict[str, Array]  # by the name of the input
@@ -52,7 +53,7 @@ class Sequences:
         key = _Key(model.name, model.version, sequence)
         self._store.pop(key)
         for job in self._lines.get(key, ()):
-            job.end(InvalidInput(f"Sequence {sequence!r} was ended before this step had run."))
+            job.fail(InvalidInput(f"Sequence {sequence!r} was ended before this step had run."))
 
     def _after(self, key: _Key, job: Job) -> None:
         line = self._lines[key]
@@ -66,13 +67,13 @@ class Sequences:
 
     def _begin(self, key: _Key) -> None:
         job, step = next(iter(self._lines[key].items()))
-        if job.future.done():
+        if job.ended:
             return
         try:
             inputs = {**self._state_before(key, step), **step.inputs}
             request = step.queue.model.pool.request(inputs, step.options.seed)
         except Exception as error:
-            job.end(error)
+            job.fail(error)
         else:
             job.commit = partial(self._keep, key, step)
             step.queue.make_ready(job, request)

@@ -5,17 +5,17 @@ Descriptions are dicts in the protocol's own field names, so each transport send
 
 import asyncio
 import json
-from collections.abc import Callable
 from importlib.metadata import version as package_version
 from math import inf
-from typing import Any, Protocol
+from typing import Any
 
 from snoek_proto import DataType, InvalidInput, TensorInfo, TensorsInfo, Unavailable
-from snoek_proto.inference import InferReply, InferRequest
+from snoek_proto.inference import CLASSES, InferReply, InferRequest, size_of
 from snoek_server.classification import classes_wanted
 from snoek_server.parameters import options_of
 from snoek_server.repository import Repository, ServedModel
-from snoek_server.scheduling.queue import Job, Outputs
+from snoek_server.scheduling.job import Done, Job
+from snoek_server.scheduling.queue import Queue
 from snoek_server.scheduling.scheduler import Scheduler
 from snoek_server.sequences import Sequences
 from snoek_server.tickets import Tickets
@@ -30,23 +30,12 @@ _EXTENSIONS = [
     "parameters",
     "schedule_policy",
     "sequence",
+    "statistics",
 ]
 _QUEUE_SHARE = 0.75  # of a caller's deadline; the rest is for its own run and for error
 
 
-class Work(Protocol):
-    """An accepted request, which its caller can withdraw."""
-
-    def cancel(self) -> object: ...
-
-
-class _Withdrawable:
-    def __init__(self, job: Job) -> None:
-        self._job, self.withdrawn = job, False
-
-    def cancel(self) -> None:
-        self.withdrawn = True
-        self._job.future.cancel()
+Work = Job  # to a transport: something to `cancel`
 
 
 class Service:
@@ -57,6 +46,7 @@ class Service:
         self._repository, self._scheduler = repository, scheduler
         self._version = package_version("snoek")
         self._stopping = False
+        self._queues: dict[tuple[str, str], Queue] = {}  # by the name and version asked for
 
     def stop_accepting(self) -> None:
         self._stopping = True
@@ -110,91 +100,116 @@ class Service:
         }
 
     def model_statistics(self, name: str, version: str) -> Description:
-        model = self._repository.get(name, version)
-        counts = {"inference_count": model.pool.rows, "execution_count": model.pool.runs}
-        return {"model_stats": [{"name": name, "version": model.version, **counts}]}
+        """No name means every model, and no version every version."""
+        if name:
+            self._repository.get(name, version)
+        return {
+            "model_stats": [
+                {
+                    "name": model.name,
+                    "version": model.version,
+                    "inference_count": model.pool.rows,
+                    "execution_count": model.pool.runs,
+                    **self._scheduler.queue(model).statistics.describe(),
+                }
+                for model in self.models()
+                if name in ("", model.name) and version in ("", model.version)
+            ]
+        }
 
     def models(self) -> list[ServedModel]:
         return self._repository.loaded()
 
     def inputs_of(self, name: str, version: str) -> TensorsInfo:
-        return self._accepting(name, version).inputs
+        return self._queue(name, version).model.inputs
 
     def check_room(self, name: str, version: str, size: int) -> TensorsInfo:
         """Refuse a request that cannot be queued, before it is read. Returns what to read it by."""
-        model = self._accepting(name, version)
-        self._scheduler.queue(model).check_room(size)
-        return model.inputs
+        queue = self._queue(name, version)
+        try:
+            queue.check_room(size)
+        except Unavailable:
+            queue.statistics.failed(0)
+            raise
+        return queue.model.inputs
 
     def start(
         self,
         name: str,
         version: str,
         request: InferRequest,
-        done: Callable[[InferReply | Exception], None],
+        done: Done,
         deadline: float | None = None,
     ) -> Work:
-        """Accept a request, or raise. `done` is called once, later, unless the job is cancelled.
+        """Accept a request, or raise. `done` is called once, later, unless the work is cancelled.
 
         `deadline` is the seconds for which the caller will wait.
         """
-        model = self._accepting(name, version)
-        patience = model.settings.max_queue_seconds
+        queue = self._queue(name, version)
+        patience = queue.model.settings.max_queue_seconds
         if deadline is not None:
             patience = min(patience, _QUEUE_SHARE * deadline)
-        job = self._start(model, request, patience)
-        work = _Withdrawable(job)
-
-        def ended(future: asyncio.Future[Outputs]) -> None:
-            if not future.cancelled():
-                try:
-                    outcome: InferReply | Exception = model.reply(request, future.result())
-                except Exception as error:
-                    outcome = error
-                if not work.withdrawn:
-                    done(outcome)
-
-        job.future.add_done_callback(ended)
-        return work
+        job = self._admit(queue, request, patience)
+        job.done = done
+        return job
 
     async def infer(
         self, name: str, version: str, request: InferRequest, deadline: float | None = None
     ) -> InferReply:
-        """`deadline` is the seconds for which the caller will wait. Cancel this to withdraw."""
-        model = self._accepting(name, version)
-        patience = model.settings.max_queue_seconds
-        if deadline is not None:
-            patience = min(patience, _QUEUE_SHARE * deadline)
-        return model.reply(request, await self._start(model, request, patience).future)
+        """As `start`. Cancel this to withdraw."""
+        job = self.start(name, version, request, lambda _: None, deadline)
+        try:
+            return await asyncio.shield(job.future)
+        finally:
+            job.cancel()
 
     def submit(self, name: str, version: str, request: InferRequest, key: str) -> str:
         """Returns the id of a ticket. Nobody waits for it, so no backlog is too long."""
-        model = self._accepting(name, version)
-        return self.tickets.submit(model, request, key, lambda: self._start(model, request, inf))
+        queue = self._queue(name, version)
+        return self.tickets.submit(
+            queue.model, request, key, lambda: self._admit(queue, request, inf)
+        )
 
     def end_sequence(self, name: str, version: str, sequence: str) -> None:
         self._sequences.end(self._repository.get(name, version), sequence)
 
-    def _accepting(self, name: str, version: str) -> ServedModel:
+    def _queue(self, name: str, version: str) -> Queue:
+        """That of a model which takes requests."""
         if self._stopping:
             raise Unavailable("The server is stopping.")
-        return self._repository.get(name, version)
+        if (queue := self._queues.get((name, version))) is None:
+            queue = self._scheduler.queue(self._repository.get(name, version))
+            self._queues[name, version] = queue
+        return queue
 
-    def _start(self, model: ServedModel, request: InferRequest, patience: float) -> Job:
-        options, queue = options_of(request.parameters), self._scheduler.queue(model)
-        for output, wishes in request.outputs.items():
-            if output not in (offered := model.outputs.names):
-                raise InvalidInput(f"Unknown output {output!r}; the outputs are {offered}.")
-            classes_wanted(model.outputs[output], wishes)
-        if options.sequence_id:
-            job = queue.admit(request.inputs.values(), options, patience)
-            self._sequences.add(job, queue, request.inputs, options)
-            if job.future.done():
-                job.future.result()  # it was refused
-        else:
-            checked = model.pool.request(request.inputs, options.seed)
-            queue.make_ready(job := queue.admit(checked.arrays, options, patience), checked)
+    def _admit(self, queue: Queue, request: InferRequest, patience: float) -> Job:
+        try:
+            options, model = options_of(request.parameters), queue.model
+            if request.outputs:
+                _check_outputs(model, request)
+            if not options.sequence_id:
+                checked = model.pool.request(request.inputs, options.seed)
+                queue.make_ready(
+                    job := queue.admit(request, checked.size, options, patience), checked
+                )
+                return job
+            job = queue.admit(request, size_of(request.inputs.values()), options, patience)
+        except Exception:
+            queue.statistics.failed(0)
+            raise
+        self._sequences.add(job, queue, request.inputs, options)
+        if job.ended:
+            job.future.result()  # it was refused
         return job
+
+
+def _check_outputs(model: ServedModel, request: InferRequest) -> None:
+    offered = model.outputs.names
+    for output, wishes in request.outputs.items():
+        if output not in offered:
+            raise InvalidInput(f"Unknown output {output!r}; the outputs are {offered}.")
+        if CLASSES in wishes:
+            classes_wanted(model.outputs[output], wishes)
 
 
 def _tensor_metadata(tensors: TensorsInfo) -> list[Description]:

@@ -11,11 +11,11 @@ from functools import partial
 from typing import NamedTuple
 
 from snoek_proto import DataType, InvalidInput, NotFound, SnoekError, TooLarge, Unavailable
-from snoek_proto.inference import Array, InferReply, InferRequest, TicketState
+from snoek_proto.inference import CLASSES, Array, InferReply, InferRequest, TicketState, size_of
 from snoek_server.failures import public
 from snoek_server.parameters import MAX_NAME_LENGTH
 from snoek_server.repository import ServedModel
-from snoek_server.scheduling.queue import Job, size_of
+from snoek_server.scheduling.job import Job
 from snoek_server.store import ENTRY_BYTES, Store
 
 MAX_WAIT_SECONDS = 60  # proxies commonly drop a connection that is silent for longer
@@ -108,7 +108,7 @@ class Tickets:
 
     def discard(self, ticket: str) -> None:
         if isinstance(job := self.get(ticket).outcome, Job):
-            job.future.cancel()
+            job.cancel()
         self._held.pop(ticket, None)
         self._store.pop(ticket)
         self._release()
@@ -142,7 +142,8 @@ class Tickets:
         for info in model.outputs:
             if info.name in request.outputs or not request.outputs:
                 shape = [x if isinstance(x, int) else sizes.get(x or "") for x in info.shape or ()]
-                if info.shape is None or None in shape or info.datatype is DataType.BYTES:
+                ranked = request.outputs.get(info.name, {}).get(CLASSES)
+                if ranked or info.shape is None or None in shape or info.datatype is DataType.BYTES:
                     guess = guess or self._guess(model, request, size_of(request.inputs.values()))
                 else:
                     known += math.prod(x or 0 for x in shape) * info.datatype.numpy.itemsize
@@ -162,7 +163,7 @@ class Tickets:
             self._store.pop(ticket)
             return
         if error is None:
-            reply = model.reply(form, job.future.result())
+            reply = job.future.result()
             self._last_run[model] = job.size, (size := size_of(reply.outputs.values()))
             size += _overhead(model, form)
             # A result that outgrows its guess is kept even so, up to twice the limit in all.
@@ -184,7 +185,8 @@ def _overhead(model: ServedModel, request: InferRequest) -> int:
 def _digest(model: ServedModel, request: InferRequest) -> bytes:
     inputs: Mapping[str, Array] = request.inputs
     headers = [(name, inputs[name].dtype, inputs[name].shape) for name in sorted(inputs)]
-    described = request.id, headers, list(request.outputs), sorted(request.parameters.items())
+    wishes = [(name, x.get(CLASSES, 0)) for name, x in request.outputs.items()]
+    described = request.id, headers, wishes, sorted(request.parameters.items())
     digest = hashlib.sha256(ascii((model.version, described)).encode())
     for name, dtype, _ in headers:
         array = inputs[name]

@@ -52,6 +52,7 @@ def test_metadata(server):
         "parameters",
         "schedule_policy",
         "sequence",
+        "statistics",
     ]
     assert server.http.get("/v2/models/add/versions/9").json() == {
         "name": "add",

@@ -1,7 +1,8 @@
 """Join requests into one set of inputs, and give each its own share of the outputs."""
 
 from collections.abc import Callable, Hashable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from itertools import accumulate, pairwise, repeat
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,7 @@ from snoek_engine.operators import Array
 Empty = Callable[[tuple[int, ...], np.dtype[Any]], Array]  # memory that suits the backend
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@dataclass(slots=True, eq=False)
 class Request:
     """Inputs that meet the contract, in its order."""
 
@@ -20,6 +21,8 @@ class Request:
     key: Array | None  # of its random numbers
     rows: int
     form: Hashable | None  # equal for requests that can be joined; None if it must run alone
+    signature: Hashable = None  # equal for requests of the same types and shapes
+    size: int = 0  # in bytes
 
 
 def request_of(arrays: Sequence[Array], key: Array | None, axes: Axes) -> Request:
@@ -41,10 +44,10 @@ def request_of(arrays: Sequence[Array], key: Array | None, axes: Axes) -> Reques
 def join(requests: Sequence[Request], axes: Axes, empty: Empty) -> Request:
     if len(requests) == 1:
         return requests[0]
-    columns = zip(*(request.arrays for request in requests), strict=True)
+    columns = zip(*[request.arrays for request in requests], strict=True)
     arrays = _concatenate_all(list(columns), axes, empty)
     key = None if requests[0].key is None else np.concatenate([*map(_row_keys, requests)])
-    return replace(requests[0], arrays=arrays, key=key, rows=sum(x.rows for x in requests))
+    return Request(arrays, key, sum([x.rows for x in requests]), requests[0].form)
 
 
 def share_out(
@@ -53,20 +56,20 @@ def share_out(
     """Copies, so that no caller's result keeps the whole batch in memory."""
     if len(requests) == 1:
         return [outputs]
-    shares: list[Sequence[Array]] = []
-    start, total = 0, sum(request.rows for request in requests)
-    for request in requests:
-        shares.append([x.copy() for x in _rows(outputs, axes, start, request.rows, total)])
-        start += request.rows
-    return shares
+    bounds = [0, *accumulate([request.rows for request in requests])]
+    columns = [
+        [part.copy() for part in _parts(x, axis, bounds)]
+        for x, axis in zip(outputs, axes, strict=True)
+    ]
+    return [*zip(*columns, strict=True)]
 
 
 def divide(request: Request, most: int, axes: Axes) -> Iterator[Request]:
     keys = None if request.key is None else _row_keys(request)
-    for start in range(0, request.rows, most):
-        rows = min(most, request.rows - start)
-        arrays = _rows(request.arrays, axes, start, rows, request.rows)
-        yield Request(arrays, None if keys is None else keys[start:][:rows], rows, request.form)
+    bounds = [*range(0, request.rows, most), request.rows]
+    columns = [_parts(x, axis, bounds) for x, axis in zip(request.arrays, axes, strict=True)]
+    for (start, end), *arrays in zip(pairwise(bounds), *columns, strict=True):
+        yield Request(arrays, None if keys is None else keys[start:end], end - start, request.form)
 
 
 def reunite(parts: Sequence[Sequence[Array]], axes: Axes) -> list[Array]:
@@ -78,7 +81,7 @@ def concatenate(parts: Sequence[Array], axis: int, empty: Empty) -> Array:
     if len(parts) == 1:
         return parts[0]
     shape = list(parts[0].shape)
-    shape[axis] = sum(part.shape[axis] for part in parts)
+    shape[axis] = sum([part.shape[axis] for part in parts])
     return np.concatenate(parts, axis, out=empty(tuple(shape), parts[0].dtype))
 
 
@@ -87,15 +90,14 @@ def _concatenate_all(columns: Sequence[Sequence[Array]], axes: Axes, empty: Empt
     return [parts[0] if axis is None else concatenate(parts, axis, empty) for parts, axis in pairs]
 
 
-def _rows(arrays: Sequence[Array], axes: Axes, start: int, rows: int, total: int) -> list[Array]:
-    """A tensor may have several entries for each row, as one of [rows * heads, ...] has."""
-    taken = []
-    for array, axis in zip(arrays, axes, strict=True):
-        if axis is not None:
-            each = array.shape[axis] // total
-            array = array[(slice(None),) * axis + (slice(start * each, (start + rows) * each),)]
-        taken.append(array)
-    return taken
+def _parts(array: Array, axis: int | None, bounds: Sequence[int]) -> Iterator[Array]:
+    """Views between these rows. A row may be several entries, as in [rows * heads, ...]."""
+    if axis is None:
+        return repeat(array, len(bounds) - 1)
+    each, before = array.shape[axis] // bounds[-1], (slice(None),) * axis
+    if not axis:  # a plain slice is quicker
+        return (array[start * each : end * each] for start, end in pairwise(bounds))
+    return (array[*before, start * each : end * each] for start, end in pairwise(bounds))
 
 
 def _row_keys(request: Request) -> Array:

@@ -2,20 +2,24 @@
 
 import threading
 from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
+
+import numpy as np
 
 from snoek_engine.backends import backend_of
 from snoek_engine.batching.joining import Request, divide, join, request_of, reunite, share_out
 from snoek_engine.batching.packed import Packed
 from snoek_engine.batching.verdict import Verdict, analyse
 from snoek_engine.config import BackendType, WorkerConfig
-from snoek_engine.executable import Executable, with_extra_outputs
+from snoek_engine.executable import FORMS_KEPT, Executable, with_extra_outputs
 from snoek_engine.model import Model
 from snoek_engine.operators import Array
 from snoek_engine.pausing import Pause
 from snoek_engine.pool import WorkerPool
 from snoek_engine.program import Program
 from snoek_proto import InvalidInput
+from snoek_proto.inference import size_of
 
 Outcome = dict[str, Array] | Exception
 
@@ -41,6 +45,9 @@ class BatchingPool(WorkerPool):
         self.runs = self.rows = 0  # of `run_together` that succeeded
         super().__init__(model, backend, config, size=size)
         self._input_names = self.model.inputs.names
+        self._known: dict[Hashable, Request] = {}  # checking one anew takes longer than a small run
+        # Whether a run's time follows from its shapes, and all of it is spent in the CPU's kernels.
+        self.steady = self.backend is BackendType.CPU and self._executable.program.steady
 
     def _prepare(self, model: Model) -> Executable:
         program, self._backend = None, backend_of(self.backend, self.config)
@@ -56,8 +63,32 @@ class BatchingPool(WorkerPool):
     def request(self, inputs: Mapping[str, Array], seed: int | None = None) -> Request:
         """Check the inputs, which are not copied, and draw the key of their random numbers."""
         key = self._executable.next_key(seed)
+        signature: tuple[object, ...] = ()
+        for name, array in inputs.items():
+            if type(array) is not np.ndarray:
+                return self._checked(inputs, key, None)
+            signature += name, array.dtype, array.shape
+        if (like := self._known.get(signature)) is None:
+            return self._checked(inputs, key, signature)
+        arrays = [*map(inputs.__getitem__, self._input_names)]
+        return Request(arrays, key, like.rows, like.form, like.signature, like.size)
+
+    def _checked(
+        self, inputs: Mapping[str, Array], key: Array | None, signature: Hashable
+    ) -> Request:
         _, arrays = self._executable.check(inputs, None)
-        return request_of(arrays, key, self.verdict.input_axes)
+        request = request_of(arrays, key, axes := self.verdict.input_axes)
+        request.signature, request.size = signature, size_of(arrays)
+        # A shared input's values are part of the form, and strings have sizes of their own.
+        if (
+            signature is not None
+            and None not in axes
+            and not any(x.dtype.hasobject for x in arrays)
+        ):
+            if len(self._known) >= FORMS_KEPT:
+                self._known.clear()
+            self._known[signature] = replace(request, arrays=(), key=None)
+        return request
 
     def can_join(self, first: Request, second: Request) -> bool:
         if first.form is None or second.form is None:

@@ -2,6 +2,8 @@
 
 A free thread goes to the waiting model that has had the least. If none is free and a running model
 is a slice ahead, one of its runs pauses between two kernels and gives its thread up.
+
+A run that is briefer than a hop to a thread takes its turn like any other, but on the event loop.
 """
 
 import asyncio
@@ -12,11 +14,13 @@ from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 
-from snoek_server.scheduling.queue import Outputs, Queue
-from snoek_server.scheduling.run import Run
+from snoek_server.scheduling.job import Job, Outputs
+from snoek_server.scheduling.queue import Queue
+from snoek_server.scheduling.run import Run, compute
 
 SLICE = 0.004  # seconds; long against a switch, which costs two thread hops and a cold cache
 LIGHT_RATE = 0.5  # at which a model with nothing waiting is charged, to favour it over a flood
+LOOP_SECONDS = 0.001  # of brief runs, after which the event loop sees to its connections
 
 
 @dataclass(eq=False)
@@ -38,22 +42,18 @@ class Dispatcher:
         self._shares: dict[Queue, _Share] = {}
         self._wanting: dict[_Share, None] = {}  # those that have work and may lack a thread for it
         self._running: dict[Run, _Share] = {}
+        self._woken: dict[Queue, None] = {}  # those with new jobs in this turn of the loop
         self._most_spent = 0.0
         self._next_request = 0.0  # when another run may be asked to yield
-        self._timer: asyncio.TimerHandle | None = None
+        self._timer: asyncio.Handle | None = None
 
     def wake(self, queue: Queue) -> None:
-        """The queue has a new job."""
+        """The queue has a new job. All that come in one turn of the loop can share a batch."""
         if queue not in self._shares:
             self._shares[queue] = _Share(queue, ThreadPoolExecutor(self._threads, "snoek-run"))
-        share = self._shares[queue]
-        if share not in self._wanting:
-            self._count_time()
-            # A model that asked for nothing has saved up nothing, but may go first.
-            level = min((other.spent for other in self._wanting), default=self._most_spent)
-            share.spent = max(share.spent, level - SLICE)
-            self._wanting[share] = None
-        self._dispatch()
+        if not self._woken:
+            asyncio.get_running_loop().call_soon(self._dispatch_woken)
+        self._woken[queue] = None
 
     def close(self) -> None:
         """Drop all work, and wait for the threads."""
@@ -63,6 +63,17 @@ class Dispatcher:
         for share in shares:
             share.queue.cancel_all()
             share.executor.shutdown()
+
+    def _dispatch_woken(self) -> None:
+        self._count_time()
+        woken, self._woken = self._woken, {}
+        for queue in woken:
+            if (share := self._shares[queue]) not in self._wanting:
+                # A model that asked for nothing has saved up nothing, but may go first.
+                level = min((other.spent for other in self._wanting), default=self._most_spent)
+                share.spent = max(share.spent, level - SLICE)
+                self._wanting[share] = None
+        self._dispatch()
 
     def _dispatch(self) -> None:
         if self._timer is not None:
@@ -74,6 +85,9 @@ class Dispatcher:
             ready = [share for share, due in dues.items() if due <= now]
             if not ready or len(self._running) >= self._threads:
                 break
+            if time.monotonic() > now + LOOP_SECONDS:
+                self._timer = asyncio.get_running_loop().call_soon(self._dispatch)
+                return
             self._start(min(ready, key=lambda share: share.spent))
         later = [due for due in dues.values() if due > now]
         if ready and self._claim(min(ready, key=lambda share: share.spent), now):
@@ -106,12 +120,23 @@ class Dispatcher:
         if share.paused:
             self._running[run := share.paused.popleft()] = share
             run.resume()
-        elif jobs := share.queue.take():
+        elif (jobs := share.queue.take()) and share.queue.is_brief(jobs):
+            self._run_here(share, jobs)
+        elif jobs:
             self._running[run := Run(jobs, self._paused)] = share
             loop, pool = asyncio.get_running_loop(), share.queue.model.pool
             share.executor.submit(
                 lambda: loop.call_soon_threadsafe(self._ended, run, share, run.compute(pool))
             )
+
+    def _run_here(self, share: _Share, jobs: Sequence[Job]) -> None:
+        began = time.monotonic()
+        outcomes = compute(share.queue.model.pool, jobs)
+        share.spent += (seconds := time.monotonic() - began)
+        self._most_spent = max(self._most_spent, share.spent)
+        if _all_good(outcomes):
+            share.queue.measured(jobs, seconds, seconds)
+        share.queue.finish(jobs, outcomes, began)
 
     def _paused(self, run: Run) -> None:
         share = self._release(run)
@@ -124,14 +149,19 @@ class Dispatcher:
             self._release(run)
         else:
             share.paused.remove(run)
-        if outcomes and not any(isinstance(outcome, Exception) for outcome in outcomes):
-            share.queue.measured(run.jobs, run.seconds)
-        for job, outcome in zip(run.jobs, outcomes, strict=False):
-            job.end(outcome)
-        run.jobs = ()  # a run is in a cycle with its pause, and tensors should not wait for that
-        self._dispatch()
+        # A run is in cycles with its pause and its jobs, and tensors should not wait for those.
+        jobs, run.jobs = run.jobs, ()
+        if _all_good(outcomes):
+            share.queue.measured(jobs, run.seconds, run.computing)
+        share.queue.finish(jobs, outcomes, run.began)
+        # After the callbacks of what has just ended: a ticket's result bears on who may start.
+        asyncio.get_running_loop().call_soon(self._dispatch)
 
     def _release(self, run: Run) -> _Share:
         self._count_time()
         self._next_request = 0.0
         return self._running.pop(run)
+
+
+def _all_good(outcomes: Sequence[Outputs | Exception]) -> bool:
+    return {*map(type, outcomes)} == {dict}

@@ -4,58 +4,28 @@ import asyncio
 import math
 import time
 from collections import OrderedDict
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import islice
 
 from snoek_engine import Request
 from snoek_proto import Unavailable
-from snoek_proto.inference import Array
+from snoek_proto.inference import InferRequest
 from snoek_server.parameters import Options
 from snoek_server.repository import ServedModel
-
-Outputs = dict[str, Array]
+from snoek_server.scheduling.job import Job, Outputs
+from snoek_server.scheduling.statistics import Statistics
 
 BATCH_SECONDS = 0.05  # a longer run gains little speed, and its first member waits for all of it
 LEAST_BATCH = 4  # times its first member: a slow model may be slow because it reads its weights
 LOOK_AHEAD = 1024  # jobs that are considered for one batch
 MOST_PASSED = 15  # urgent batches in a row, after which the oldest job has a turn
 NEW_SHARE = 0.25  # of the latest run, in an average of costs
+COSTS_KEPT = 4096
 
-
-@dataclass(eq=False, slots=True)
-class Job:
-    """An accepted request. It ends when its future does; cancel that to withdraw it."""
-
-    queue: "Queue"
-    future: asyncio.Future[Outputs]
-    priority: int
-    size: int
-    request: Request = field(init=False)  # from when it is ready to run
-    ready_since: float = math.inf
-    started: bool = False
-    timer: asyncio.TimerHandle | None = None
-    # Is asked at its turn. A job that it refuses is out of the queue until it is made ready again.
-    may_start: Callable[[], bool] | None = None
-    commit: Callable[[Outputs], None] | None = None  # is given the outputs first, and may raise
-
-    def stop_clock(self) -> None:
-        if self.timer is not None:
-            self.timer.cancel()
-
-    def end(self, outcome: Outputs | Exception) -> None:
-        if self.future.done():
-            return
-        if isinstance(outcome, Exception):
-            self.future.set_exception(outcome)
-            return
-        try:
-            if self.commit is not None:
-                self.commit(outcome)
-        except Exception as error:
-            self.future.set_exception(error)
-        else:
-            self.future.set_result(outcome)
+# Handing a run to a thread costs the loop about the first. The second is each job's share of the
+# joining and splitting, which holds the GIL on any thread.
+HOP_SECONDS, JOB_SECONDS = 100e-6, 3e-6
 
 
 @dataclass(slots=True)
@@ -74,30 +44,37 @@ class Queue:
         self._levels: dict[int, _Level] = {}
         self._passed = 0  # batches in a row that went ahead of less urgent jobs
         self._job_seconds = self._byte_seconds = 0.0  # 0 until a run has been measured
+        self._costs: dict[Hashable, float] = {}  # the seconds of the last run of each shape
+        self.statistics = Statistics()
+        # Read for every request, and pydantic's attributes are slow.
+        self._most_jobs, self._most_bytes = (
+            model.settings.max_queue_size,
+            model.settings.max_queue_bytes,
+        )
+        self._priority, self._timeout = model.settings.priority, model.settings.timeout_ms / 1e3
 
     def check_room(self, size: int) -> None:
-        if len(self._waiting) >= self._settings.max_queue_size:
-            raise self._full(f"{self._settings.max_queue_size} requests")
-        if self._waiting and self._waiting_size + size > self._settings.max_queue_bytes:
-            raise self._full(f"{self._settings.max_queue_bytes} bytes")
+        if len(self._waiting) >= self._most_jobs:
+            raise self._full(f"{self._most_jobs} requests")
+        if self._waiting_size + size > self._most_bytes and self._waiting:
+            raise self._full(f"{self._most_bytes} bytes")
 
-    def admit(self, inputs: Iterable[Array], options: Options, patience: float) -> Job:
+    def admit(self, asked: InferRequest, size: int, options: Options, patience: float) -> Job:
         """Give a request a place, unless it would have to wait for longer than `patience`."""
-        size, priority = max(size_of(inputs), 1), options.priority or self._settings.priority
+        size, priority = size or 1, options.priority or self._priority
         self.check_room(size)
-        if self._backlog(priority) > patience:
+        if len(self._waiting) * self._job_seconds > patience and self._backlog(priority) > patience:
             raise self._full(f"more work than can be done in {patience:.3g} s")
-        loop = asyncio.get_running_loop()
-        job = Job(self, loop.create_future(), priority, size)
-        job.future.add_done_callback(lambda _: self._remove(job))
-        if limits := list(filter(None, [options.timeout / 1e6, self._settings.timeout_ms / 1e3])):
-            job.timer = loop.call_later(min(limits), self._expire, job, min(limits))
-            job.future.add_done_callback(lambda _: job.stop_clock())
+        job = Job(self, asked, priority, size)
+        if self._timeout or options.timeout:
+            limit = min(filter(None, [options.timeout / 1e6, self._timeout]))
+            job.timer = asyncio.get_running_loop().call_later(limit, self._expire, job, limit)
         self._add(job)
         return job
 
     def make_ready(self, job: Job, request: Request) -> None:
-        self._add(job)
+        if job not in self._waiting:
+            self._add(job)
         job.request, job.ready_since = request, time.monotonic()
         level = self._levels.get(job.priority) or self._levels.setdefault(job.priority, _Level())
         level.jobs[job] = None
@@ -114,37 +91,66 @@ class Queue:
         return -math.inf if complete else batch[0].ready_since + self._settings.window_ms / 1e3
 
     def take(self) -> list[Job]:
-        """The next batch. It is empty if all of its callers have just left, or must wait."""
+        """The next batch. It is empty if all of its jobs must wait."""
         batch, _ = self._next_batch()
         self._passed = (self._passed + 1) % (MOST_PASSED + 1) if len(self._levels) > 1 else 0
         for job in batch:
-            self._remove(job)
-            if not job.future.done() and (job.may_start is None or job.may_start()):
+            self.remove(job)
+            if not job.ended and (job.may_start is None or job.may_start()):
                 job.started = True
-                job.stop_clock()
+                if job.timer is not None:
+                    job.timer.cancel()
         return [job for job in batch if job.started]
 
-    def measured(self, batch: Sequence[Job], seconds: float) -> None:
+    def is_brief(self, batch: Sequence[Job]) -> bool:
+        """Whether it is planned, and known to take less than handing it to a thread would."""
+        cost = self._costs.get(_shape_of(batch), math.inf)
+        return cost < HOP_SECONDS + JOB_SECONDS * len(batch)
+
+    def measured(self, batch: Sequence[Job], seconds: float, computing: float) -> None:
+        """`computing` leaves out any wait for the GIL or for a core."""
         share = NEW_SHARE if self._job_seconds else 1
         self._job_seconds += share * (seconds / len(batch) - self._job_seconds)
-        self._byte_seconds += share * (seconds / sum(x.size for x in batch) - self._byte_seconds)
+        self._byte_seconds += share * (seconds / sum([x.size for x in batch]) - self._byte_seconds)
+        if self.model.pool.steady:
+            if len(self._costs) >= COSTS_KEPT:
+                self._costs.clear()
+            self._costs[_shape_of(batch)] = computing
+
+    def finish(
+        self, batch: Sequence[Job], outcomes: Sequence[Outputs | Exception], began: float
+    ) -> None:
+        """End the jobs of a run. One that was abandoned has no outcomes."""
+        ran, count, rows, waited = time.monotonic() - began, 0, 0, 0.0
+        for job, outcome in zip(batch, outcomes, strict=False):
+            if isinstance(outcome, Exception):
+                job.fail(outcome)
+            elif job.succeed(outcome):
+                count, rows, waited = (
+                    count + 1,
+                    rows + job.request.rows,
+                    waited + began - job.accepted,
+                )
+        if count:
+            self.statistics.succeeded(count, rows, waited, ran)
 
     def cancel_all(self) -> None:
-        for job in self._waiting:
-            job.future.cancel()
+        for job in list(self._waiting):
+            job.cancel()
 
     def _next_batch(self) -> tuple[list[Job], bool]:
         """The next level's oldest job and those that can join it, and whether it is full."""
         jobs: Iterator[Job] = islice(self._next_level().jobs, LOOK_AHEAD)
         batch, pool = [first := next(jobs)], self.model.pool
-        if not pool.can_join(first.request, first.request):
+        can_join, by_rows = pool.can_join, pool.max_rows
+        if not can_join(first.request, first.request):
             return batch, True
         affordable = BATCH_SECONDS / self._byte_seconds if self._byte_seconds else 0
         room = pool.max_rows or max(affordable, LEAST_BATCH * first.size)
         room -= first.request.rows if pool.max_rows else first.size
         for job in jobs:
-            if pool.can_join(first.request, job.request):
-                if (room := room - (job.request.rows if pool.max_rows else job.size)) < 0:
+            if can_join(first.request, job.request):
+                if (room := room - (job.request.rows if by_rows else job.size)) < 0:
                     break
                 batch.append(job)
         return batch, room <= 0
@@ -162,11 +168,10 @@ class Queue:
         return min(by_count, by_size) / self.model.pool.size
 
     def _add(self, job: Job) -> None:
-        if job not in self._waiting:
-            self._waiting.add(job)
-            self._waiting_size += job.size
+        self._waiting.add(job)
+        self._waiting_size += job.size
 
-    def _remove(self, job: Job) -> None:
+    def remove(self, job: Job) -> None:
         if job not in self._waiting:
             return
         self._waiting.remove(job)
@@ -180,7 +185,7 @@ class Queue:
     def _expire(self, job: Job, seconds: float) -> None:
         # Triton's users match on the first three words.
         waited = f"{seconds:g} s in the queue of model {self.model.name!r}"
-        job.end(Unavailable(f"Request timeout expired after {waited}."))
+        job.fail(Unavailable(f"Request timeout expired after {waited}."))
 
     def _full(self, holds: str) -> Unavailable:
         return Unavailable(
@@ -189,5 +194,5 @@ class Queue:
         )
 
 
-def size_of(arrays: Iterable[Array]) -> int:
-    return sum(x.nbytes + (sum(map(len, x.flat)) if x.dtype.hasobject else 0) for x in arrays)
+def _shape_of(batch: Sequence[Job]) -> Hashable:
+    return batch[0].request.signature, sum([job.request.rows for job in batch])

@@ -6,25 +6,36 @@ import time
 from collections.abc import Callable, Sequence
 
 from snoek_engine import BatchingPool, Pause
-from snoek_server.scheduling.queue import Job, Outputs
+from snoek_server.scheduling.job import Job, Outputs
 
 
 class _Abandoned(BaseException):
     """Not an Exception, which the engine would take for a member's failure."""
 
 
+def compute(
+    pool: BatchingPool, jobs: Sequence[Job], pause: Pause | None = None
+) -> Sequence[Outputs | Exception]:
+    try:
+        return pool.run_together([job.request for job in jobs], pause)
+    except Exception as error:
+        return [error] * len(jobs)
+
+
 class Run:
     def __init__(self, jobs: Sequence[Job], on_pause: Callable[["Run"], None]) -> None:
         self.jobs, self._on_pause = jobs, on_pause
-        self.since = time.monotonic()  # when its thread's time was last counted
-        self.seconds = 0.0
+        self.began = self.since = (
+            time.monotonic()
+        )  # the second is when its thread's time was last counted
+        self.seconds = self.computing = 0.0
         self.yielding = self.abandoned = False
         self._loop = asyncio.get_running_loop()
         self._pause = Pause(self._wait)
         self._resumed = threading.Semaphore(0)
         self._callers = len(jobs)
         for job in jobs:
-            job.future.add_done_callback(self._one_left)
+            job.on_leave = self._one_left
 
     def ask_to_yield(self) -> None:
         self.yielding = True
@@ -42,12 +53,13 @@ class Run:
 
     def compute(self, pool: BatchingPool) -> Sequence[Outputs | Exception]:
         """In a worker's thread. Gives no outcomes if it is abandoned."""
+        start = time.thread_time()
         try:
-            return pool.run_together([job.request for job in self.jobs], self._pause)
+            return compute(pool, self.jobs, self._pause)
         except _Abandoned:
             return []
-        except Exception as error:
-            return [error] * len(self.jobs)
+        finally:
+            self.computing = time.thread_time() - start
 
     def _wait(self) -> None:
         if not self.abandoned:
@@ -56,7 +68,7 @@ class Run:
         if self.abandoned:
             raise _Abandoned
 
-    def _one_left(self, _: object) -> None:
+    def _one_left(self) -> None:
         self._callers -= 1
         if not self._callers:
             self.abandon()

@@ -40,6 +40,7 @@ class Segment(Step):
         self._warned = False
         sizes = {value for member in planner.members for value in member.sizes}
         self._is_size = [value in sizes for value in planner.inputs]
+        self.steady = not any(self._is_size)
         self._plan = lru_cache(PLANS_KEPT)(planner.plan)
 
     def run(self, arrays: list[Any], workspace: Any, plan: Any = None) -> Sequence[Array]:

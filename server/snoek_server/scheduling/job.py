@@ -1,0 +1,95 @@
+"""An accepted request, from its place in a queue to its one end."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+from snoek_engine import Request
+from snoek_proto.inference import Array, InferReply, InferRequest
+
+if TYPE_CHECKING:
+    from snoek_server.scheduling.queue import Queue
+
+Outputs = dict[str, Array]
+Done = Callable[[InferReply | Exception], None]
+
+_log = logging.getLogger(__name__)
+
+
+class Job:
+    """It reports to a callback, since a future costs more than a small model's run."""
+
+    request: Request  # from when it is ready to run
+    ready_since: float
+
+    def __init__(self, queue: "Queue", asked: InferRequest, priority: int, size: int) -> None:
+        self.queue, self._asked, self.priority, self.size = queue, asked, priority, size
+        self.accepted = time.monotonic()
+        self.started = self.ended = False
+        self.done: Done | None = None  # is called as it ends, unless it is cancelled
+        # Is asked at its turn. A job that it refuses is out of the queue until it is ready again.
+        self.may_start: Callable[[], bool] | None = None
+        self.commit: Callable[[Outputs], None] | None = None  # is given the outputs, and may raise
+        self.on_leave: Callable[[], None] | None = None  # is called if it ends with no reply
+        self.timer: asyncio.TimerHandle | None = None
+        self._future: asyncio.Future[InferReply] | None = None
+
+    @property
+    def future(self) -> asyncio.Future[InferReply]:
+        """For those who would rather hear later. Ask before it ends, and cancel only the job."""
+        if self._future is None:
+            self._future = asyncio.get_running_loop().create_future()
+        return self._future
+
+    def succeed(self, outputs: Outputs) -> bool:
+        """Says whether it did: it may have ended already, or its outputs may be refused."""
+        if self.ended:
+            return False
+        try:
+            reply = self.queue.model.reply(self._asked, outputs)
+            if self.commit is not None:
+                self.commit(outputs)
+        except Exception as error:
+            self.fail(error)
+            return False
+        self.ended = True
+        if self._future is not None:
+            self._future.set_result(reply)
+        self._tell(reply)
+        return True
+
+    def fail(self, error: Exception) -> None:
+        if self._leave():
+            if self._future is not None:
+                self._future.set_exception(error)
+                self._future.exception()  # or asyncio would log it, if only `done` listens
+            self._tell(error)
+
+    def cancel(self) -> None:
+        """Withdraw it. This does nothing to a job that has ended."""
+        if self._leave():
+            self.done = None
+            if self._future is not None:
+                self._future.cancel()
+
+    def _leave(self) -> bool:
+        if self.ended:
+            return False
+        self.ended = True
+        self.queue.remove(self)
+        if self.timer is not None:
+            self.timer.cancel()
+        self.queue.statistics.failed(time.monotonic() - self.accepted)
+        if self.on_leave is not None:
+            self.on_leave()
+        return True
+
+    def _tell(self, outcome: InferReply | Exception) -> None:
+        done, self.done = self.done, None  # its caller holds the job, which would make a cycle
+        if done is not None:
+            try:
+                done(outcome)
+            except Exception:  # the rest of its batch must still be answered
+                _log.exception("A reply could not be delivered.")
