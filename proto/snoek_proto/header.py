@@ -30,6 +30,10 @@ class TensorHeader:
     @staticmethod
     def parse(name: str, datatype: str, shape: Sequence[int]) -> "TensorHeader":
         """Check a header that came over the wire."""
+        if len(shape) > MAX_RANK:
+            raise InvalidInput(
+                f"Tensor {name!r} needs a shape of at most {MAX_RANK} axes, got {len(shape)}."
+            )
         parse = _parse if len(name) <= _KEPT_NAME else _parse.__wrapped__
         return parse(name, datatype, tuple(shape))
 
@@ -70,10 +74,6 @@ def _parse(name: str, datatype: str, shape: tuple[int, ...]) -> TensorHeader:
     if (kind := DataType.__members__.get(datatype.upper())) is None:
         known, got = ", ".join(DataType), reprlib.repr(datatype)
         raise InvalidInput(f"Tensor {name!r} needs a datatype among {known}, got {got}.")
-    if len(shape) > MAX_RANK:
-        raise InvalidInput(
-            f"Tensor {name!r} needs a shape of at most {MAX_RANK} axes, got {len(shape)}."
-        )
     if not all(0 <= size <= _MAX_AXIS for size in shape):
         got = reprlib.repr(list(shape))
         raise InvalidInput(

@@ -52,21 +52,18 @@ class _Request(msgspec.Struct, Generic[_Data], gc=False):
     id: str | None = None
 
 
-_parse_flat_numbers = msgspec.json.Decoder(_Request[list[int | float]]).decode
+parse_flat_numbers = msgspec.json.Decoder(_Request[list[int | float]]).decode
 
 
 def decode_request(
     body: Buffer, json_length: str | None = None, contract: TensorsInfo | None = None
 ) -> InferRequest:
     """`json_length` is the value of JSON_LENGTH_HEADER. The plain form needs the `contract`."""
-    text, binary = body, b"" if json_length is None else memoryview(body)
-    if json_length is not None:
-        split = json_size(len(body), json_length)
-        text, binary = binary[:split], binary[split:]
+    text, binary = (body, b"") if json_length is None else split(body, json_length)
     message: _Request[Any]
     read: Callable[[TensorHeader, Any], Array]
     try:  # most requests are so, and their values then need no second look
-        message, read = _parse_flat_numbers(text), from_numbers
+        message, read = parse_flat_numbers(text), from_numbers
     except (msgspec.DecodeError, ValueError, RecursionError):
         message, read = _parse_anything(bytes(text)), from_values
 
@@ -90,20 +87,30 @@ def decode_request(
 
 def encode_reply(reply: InferReply, request: InferRequest) -> Body:
     """Write a reply, with each output in the form that the request asked for."""
+    return lay_out(reply, request, orjson.dumps(reply.id), to_json)
+
+
+def lay_out(
+    reply: InferReply,
+    request: InferRequest,
+    id: bytes,
+    write: Callable[[TensorHeader, Array, bool], bytes],
+) -> Body:
+    """A reply with this text for its id, and what `write` gives for its tensors in JSON."""
     texts, raws = [], []
     has_wishes = request.parameters or request.outputs
     for name, array in reply.outputs.items():
         header = header_of(name, array.dtype, array.shape)
         if request.plain:
-            texts.append(b"%b:%b" % (orjson.dumps(name), to_json(header, array, nested=True)))
+            texts.append(b"%b:%b" % (orjson.dumps(name), write(header, array, True)))
         elif has_wishes and request.wants_binary(name):
             raws.append(raw := to_raw(header, array))
             texts.append(b'{%b,"parameters":{"binary_data_size":%d}}' % (header.json, len(raw)))
         else:
-            texts.append(b'{%b,"data":%b}' % (header.json, to_json(header, array)))
+            texts.append(b'{%b,"data":%b}' % (header.json, write(header, array, False)))
     form = b'%b,"id":%b,"outputs":{%b}}' if request.plain else b'%b,"id":%b,"outputs":[%b]}'
     opening = _opening(reply.model_name, reply.model_version)
-    return form % (opening, orjson.dumps(reply.id) if reply.id else b'""', b",".join(texts)), raws
+    return form % (opening, id, b",".join(texts)), raws
 
 
 def reply_headers(text_size: int, binary_size: int | None) -> dict[str, str]:
@@ -115,6 +122,12 @@ def reply_headers(text_size: int, binary_size: int | None) -> dict[str, str]:
         "Content-Length": str(text_size + binary_size),
         JSON_LENGTH_HEADER: str(text_size),
     }
+
+
+def split(body: Buffer, json_length: str) -> tuple[Buffer, Buffer]:
+    """The JSON, and the binary tensors."""
+    whole, size = memoryview(body), json_size(len(body), json_length)
+    return whole[:size], whole[size:]
 
 
 def json_size(body_size: int, json_length: str | None) -> int:

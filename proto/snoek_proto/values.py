@@ -63,16 +63,30 @@ def as_declared(info: TensorInfo, data: object) -> Array:
 
 def to_json(header: TensorHeader, array: Array, nested: bool = False) -> bytes:
     """The elements as strict JSON and without loss: flat, or nested as the shape is."""
-    if header.datatype in _WRITTEN_DIRECTLY and (not nested or (array.ndim and array.size)):
+    if not nested or (array.ndim and array.size):
         values = np.ascontiguousarray(array) if nested else array.ravel()
-        text = orjson.dumps(values, None, orjson.OPT_SERIALIZE_NUMPY)
-        # Searching the text for the rare cases is cheaper than searching the array.
-        if _N not in text and text.find(_ROUNDED_TWICE_TEXT) < 0:
+        if text := _directly(header, values):
             return text
     careful = to_values(header, array)
     if nested:
         careful = np.array(careful, object).reshape(array.shape).tolist()
     return orjson.dumps(careful, None, orjson.OPT_SERIALIZE_NUMPY)
+
+
+def each_to_json(header: TensorHeader, stacked: Array) -> list[bytes]:
+    """As `to_json`, for each of the tensors along the first axis."""
+    rows = np.ascontiguousarray(stacked).reshape(len(stacked), header.size)
+    if header.size and (text := _directly(header, rows)):
+        return text[1:-1].replace(b"],", b"] ").split()
+    return [to_json(header, row) for row in rows]
+
+
+def _directly(header: TensorHeader, array: Array) -> bytes | None:
+    """orjson's text, if it is right. Searching that is cheaper than searching the array."""
+    if header.datatype not in _WRITTEN_DIRECTLY:
+        return None
+    text = orjson.dumps(array, None, orjson.OPT_SERIALIZE_NUMPY)
+    return None if _N in text or text.find(_ROUNDED_TWICE_TEXT) >= 0 else text
 
 
 def to_values(header: TensorHeader, array: Array) -> Array | list[Any]:

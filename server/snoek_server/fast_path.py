@@ -5,34 +5,70 @@ length. Every other byte goes to uvicorn, and so to the ordinary route, which an
 """
 
 import asyncio
-import re
+import logging
 import time
-from collections.abc import Mapping
-from functools import lru_cache
-from typing import Any, NamedTuple
-from urllib.parse import unquote
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from functools import partial
+from typing import Any
 
-import httptools
-from uvicorn.protocols.http.httptools_impl import STATUS_LINE, HttpToolsProtocol
+from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 from snoek_proto.inference import InferReply, InferRequest
-from snoek_proto.rest_codec import JSON_LENGTH_HEADER, decode_request, encode_reply, reply_headers
-from snoek_server.http_body import MODEST_BYTES, Bodies, binary_size, is_modest
+from snoek_proto.rest_codec import decode_request, encode_reply
+from snoek_proto.rest_stacks import Stack, sort_into_stacks
+from snoek_server.http_body import Bodies, is_modest
+from snoek_server.http_heads import MAX_HEAD_BYTES, Head, head_text, success_head, usual_head
 from snoek_server.rest_api import failure_response
 from snoek_server.service import Service, Work
 
-_ROUTE = re.compile(r"/v2/models/([^/]+)(?:/versions/([^/]+))?/infer")
-_UNUSUAL_HEADERS = {"content-encoding", "expect", "transfer-encoding", "upgrade"}
-_MAX_HEAD_BYTES = 4096
-_HEADS_KEPT = 1024  # a client's heads differ in little but their length
+_SMALL_BYTES = 2**16  # of a body for which Python's own overhead matters more than a copy
+
+_log = logging.getLogger(__name__)
 
 
-class _Head(NamedTuple):
-    model: str
-    version: str
-    body_size: int
-    binary_size: int
-    json_length: str | None
+class Turn:
+    """The small requests that come in one turn of the loop, on any connection."""
+
+    def __init__(self, service: Service) -> None:
+        self._service = service
+        self.arrivals: list[_Arrival] = []
+
+    def end(self) -> None:
+        arrivals, self.arrivals = self.arrivals, []
+        by_model: dict[tuple[str, str], list[_Arrival]] = defaultdict(list)
+        for arrival in arrivals:
+            by_model[arrival[2].model].append(arrival)
+        for model, same in by_model.items():
+            if len(same) == 1 or not self._service.takes_stacks(*model):
+                _start_each(same)
+                continue
+            for stack in sort_into_stacks(same):
+                try:
+                    if self._answer(model, stack):
+                        continue
+                except Exception:  # nobody may be left without a reply
+                    _log.exception("A stack of requests failed unexpectedly.")
+                _start_each(stack.sources)
+
+    def _answer(self, model: tuple[str, str], stack: Stack["_Arrival"]) -> bool:
+        if (read := stack.read()) is None or not (
+            reply := self._service.answer_stack(*model, *read)
+        ):
+            return False
+        connections = [source[3] for source in stack.sources]
+        if is_modest(reply, like := read[0]):
+            for connection, (text, raws) in zip(connections, stack.write(reply, like), strict=True):
+                connection.reply(text, raws)
+        else:
+            for connection, own in zip(connections, stack.divide(reply), strict=True):
+                connection.answer(like, own)
+        return True
+
+
+def _start_each(arrivals: Iterable["_Arrival"]) -> None:
+    for body, _, head, connection in arrivals:
+        connection.start(head, body)
 
 
 class FastPath(HttpToolsProtocol):
@@ -40,42 +76,59 @@ class FastPath(HttpToolsProtocol):
     __slots__ = (
         "_answered",
         "_bodies",
+        "_busy",
         "_closing",
         "_held",
         "_missing",
         "_parsing",
-        "_request",
         "_service",
+        "_turn",
         "_work",
     )
 
-    def __init__(self, service: Service, bodies: Bodies, **arguments: Any) -> None:
+    def __init__(self, service: Service, bodies: Bodies, turn: Turn, **arguments: Any) -> None:
         super().__init__(**arguments)
-        self._service, self._bodies = service, bodies
+        self._service, self._bodies, self._turn = service, bodies, turn
         self._parsing = False  # uvicorn is in the middle of a message
-        self._work: Work | asyncio.Task[None] | None = None  # for the request being answered
-        self._request: InferRequest | None = None
+        self._busy = False  # we owe a reply
+        self._work: Work | asyncio.Task[None] | None = None  # what to cancel if the caller leaves
         self._held: list[bytes] = []  # part of a usual request, or what came behind a whole one
         self._missing = 0  # bytes of that part
         self._answered = 0.0
         self._closing = False
 
     def data_received(self, data: bytes) -> None:
-        if self._work is not None:
-            self._held.append(data)
-            self.flow.pause_reading()
-            return
-        if self._held:
+        if self._busy or self._held:
             self._held.append(data)
             self._missing -= len(data)
-            if self._missing > 0:
+            if self._busy:
+                self.flow.pause_reading()
+            if self._busy or self._missing > 0:
                 return
             data = self._take_held()
 
         # Replies go out in order, and no faster than the caller reads them.
-        busy = self._parsing or (self.cycle and not self.cycle.response_complete)
-        if busy or self.flow.write_paused or not self._take(data):
+        behind = self._parsing or (self.cycle and not self.cycle.response_complete)
+        text, found, body = data.partition(b"\r\n\r\n")
+        if (
+            behind
+            or self.flow.write_paused
+            or not found
+            or len(text) > MAX_HEAD_BYTES
+            or (head := usual_head(text)) is None
+            or (missing := head.body_size - len(body)) < 0
+        ):
             super().data_received(data)
+        elif missing:
+            self._await_rest(head, data, missing)
+        elif len(body) > _SMALL_BYTES:
+            self._busy = True
+            self.start(head, body)
+        else:
+            self._busy = True
+            if not (arrivals := self._turn.arrivals):
+                self.loop.call_soon(self._turn.end)
+            arrivals.append((body, head.json_length, head, self))
 
     def on_message_begin(self) -> None:
         self._parsing = True
@@ -88,13 +141,13 @@ class FastPath(HttpToolsProtocol):
     def connection_lost(self, exc: Exception | None) -> None:
         if self._work is not None:
             self._work.cancel()
-        self._work, self._request, self._held = None, None, []
+        self._work, self._held = None, []
         self._unset_keepalive_if_required()
         super().connection_lost(exc)
 
     def shutdown(self) -> None:
         self._closing = True
-        if self._work is None:
+        if not self._busy:
             if self._held:
                 super().data_received(self._take_held())
             super().shutdown()
@@ -102,82 +155,47 @@ class FastPath(HttpToolsProtocol):
     def timeout_keep_alive_handler(self) -> None:
         """The timer is moved only when it fires, which spares each request two calls."""
         self.timeout_keep_alive_task = None
-        if self._work is None and not self._held:
+        if not (self._busy or self._held):
             if (left := self._answered + self.timeout_keep_alive - time.monotonic()) > 0:
                 self._close_if_idle_after(left)
             else:
                 super().timeout_keep_alive_handler()
 
-    def _take(self, data: bytes) -> bool:
-        """Deal with a usual request, or with the start of one."""
-        text, found, body = data.partition(b"\r\n\r\n")
-        if not found or len(text) > _MAX_HEAD_BYTES or (head := _usual_head(text)) is None:
-            return False
-        model, version, body_size, binary, json_length = head
-        if (missing := body_size - len(body)) < 0:
-            return False
+    def start(self, head: Head, body: bytes) -> None:
+        if not self._busy or self.transport.is_closing():
+            return
         try:
-            contract = self._service.check_room(model, version, binary)
-            if missing:
-                self._held, self._missing = [data], missing
-            else:
-                self._request = request = decode_request(body, json_length, contract)
-                self._work = self._service.start(model, version, request, self._answer)
+            contract = self._service.check_room(*head.model, head.binary_size)
+            request = decode_request(body, head.json_length, contract)
+            self._work = self._service.start(*head.model, request, partial(self.answer, request))
         except Exception as error:
-            if missing:
-                return False  # uvicorn refuses it too, and skips the rest of it
-            self._answer(error)
-        return True
+            self._refuse(error)
 
-    def _close_if_idle_after(self, seconds: float) -> None:
-        self.timeout_keep_alive_task = self.loop.call_later(
-            seconds, self.timeout_keep_alive_handler
-        )
-
-    def _take_held(self) -> bytes:
-        held, self._held = self._held, []
-        return b"".join(held)
-
-    def _answer(self, outcome: InferReply | Exception) -> None:
-        request, self._request = self._request, None
+    def answer(self, request: InferRequest, outcome: InferReply | Exception) -> None:
         if isinstance(outcome, Exception):
             self._refuse(outcome)
-            return
-        assert request is not None
-        if not is_modest(outcome, request):
-            self._work = asyncio.create_task(self._answer_at_length(outcome, request))
-            return
-        try:
-            text, raws = encode_reply(outcome, request)
-        except Exception as error:
-            self._refuse(error)
+        elif not is_modest(outcome, request):
+            self._work = asyncio.create_task(self._answer_at_length(request, outcome))
         else:
-            self._reply(text, raws)
+            try:
+                text, raws = encode_reply(outcome, request)
+            except Exception as error:
+                self._refuse(error)
+            else:
+                self.reply(text, raws)
 
-    async def _answer_at_length(self, reply: InferReply, request: InferRequest) -> None:
-        try:
-            text, raws = await self._bodies.write(reply, request)
-        except Exception as error:
-            self._refuse(error)
-        else:
-            self._reply(text, raws)
-
-    def _reply(self, text: bytes, raws: list[memoryview]) -> None:
-        self._send(_reply_head(len(text), sum(map(len, raws)) if raws else None), text, raws)
-
-    def _refuse(self, error: Exception) -> None:
-        response = failure_response(error)
-        self._send(_head_text(response.status_code, response.headers), bytes(response.body), [])
-
-    def _send(self, head: bytes, text: bytes, raws: list[memoryview]) -> None:
-        self._work, transport = None, self.transport
+    def reply(self, text: bytes, raws: Sequence[memoryview], head: bytes = b"") -> None:
+        """Without a `head`, it is a success."""
+        self._busy, self._work, transport = False, None, self.transport
         if transport.is_closing():
             return
-        end = b"connection: close\r\n\r\n" if self._closing else b"\r\n"
-        if raws or len(text) > MODEST_BYTES:
-            transport.writelines((head, end, text, *raws))
+        head = head or success_head(len(text), sum(map(len, raws)) if raws else None)
+        if self._closing:
+            head = head[:-2] + b"connection: close\r\n\r\n"
+        if raws or len(text) > _SMALL_BYTES:
+            transport.writelines((head, text, *raws))
         else:
-            transport.write(head + end + text)
+            transport.write(head + text)
         if self._closing:
             transport.close()
             return
@@ -188,58 +206,32 @@ class FastPath(HttpToolsProtocol):
             self.flow.resume_reading()
             super().data_received(self._take_held())
 
+    def _await_rest(self, head: Head, data: bytes, missing: int) -> None:
+        if self._service.has_room(*head.model, head.binary_size):
+            self._held, self._missing = [data], missing
+        else:
+            super().data_received(data)  # which refuses it, and skips the rest of it
 
-class _HeadReader:
-    """What httptools finds in a head."""
-
-    def __init__(self, text: bytes) -> None:
-        self.url = b""
-        self.headers: dict[str, str] = {}
-        self.usual = False
-        self._parser = httptools.HttpRequestParser(self)
+    async def _answer_at_length(self, request: InferRequest, reply: InferReply) -> None:
         try:
-            self._parser.feed_data(text + b"\r\n\r\n")
-        finally:
-            del self._parser  # a cycle
+            text, raws = await self._bodies.write(reply, request)
+        except Exception as error:
+            self._refuse(error)
+        else:
+            self.reply(text, raws)
 
-    def on_url(self, url: bytes) -> None:
-        self.url += url
+    def _refuse(self, error: Exception) -> None:
+        response = failure_response(error)
+        self.reply(bytes(response.body), (), head_text(response.status_code, response.headers))
 
-    def on_header(self, name: bytes, value: bytes) -> None:
-        self.headers.setdefault(
-            name.lower().decode("latin-1"), value.rstrip(b" \t").decode("latin-1")
+    def _close_if_idle_after(self, seconds: float) -> None:
+        self.timeout_keep_alive_task = self.loop.call_later(
+            seconds, self.timeout_keep_alive_handler
         )
 
-    def on_headers_complete(self) -> None:
-        parser = self._parser
-        self.usual = (
-            parser.get_http_version() == "1.1"
-            and parser.should_keep_alive()
-            and _UNUSUAL_HEADERS.isdisjoint(self.headers)
-        )
+    def _take_held(self) -> bytes:
+        held, self._held = self._held, []
+        return b"".join(held)
 
 
-@lru_cache(_HEADS_KEPT)
-def _usual_head(text: bytes) -> _Head | None:
-    if not text.startswith(b"POST /v2/models/"):
-        return None
-    try:
-        head = _HeadReader(text)
-        route = _ROUTE.fullmatch(unquote(httptools.parse_url(head.url).path.decode("ascii")))
-        size = int(head.headers["content-length"])
-    except (httptools.HttpParserError, httptools.HttpParserUpgrade, KeyError, ValueError):
-        return None
-    if route is None or not head.usual or size > MODEST_BYTES:
-        return None
-    json_length = head.headers.get(JSON_LENGTH_HEADER.lower())
-    return _Head(route[1], route[2] or "", size, binary_size(head.headers), json_length)
-
-
-@lru_cache(_HEADS_KEPT)
-def _reply_head(text_size: int, binary: int | None) -> bytes:
-    return _head_text(200, reply_headers(text_size, binary))
-
-
-def _head_text(status: int, headers: Mapping[str, str]) -> bytes:
-    lines = "".join(f"{name.lower()}: {value}\r\n" for name, value in headers.items())
-    return STATUS_LINE[status] + lines.encode()
+_Arrival = tuple[bytes, str | None, Head, FastPath]  # a body and its JSON length come first

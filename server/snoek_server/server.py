@@ -20,7 +20,7 @@ from snoek_server import addresses, banner, grpc_api, rest_api
 from snoek_server.backends import Hardware
 from snoek_server.console import say
 from snoek_server.discovery import find_models
-from snoek_server.fast_path import FastPath
+from snoek_server.fast_path import FastPath, Turn
 from snoek_server.http_body import Bodies
 from snoek_server.repository import Repository
 from snoek_server.scheduling.scheduler import Scheduler
@@ -120,7 +120,7 @@ async def _transports(service: Service, settings: Settings) -> AsyncIterator[str
     http_server = _HttpServer(
         uvicorn.Config(
             rest_api.create_app(service, bodies),
-            http=cast(type[FastPath], partial(FastPath, service, bodies)),
+            http=cast(type[FastPath], partial(FastPath, service, bodies, Turn(service))),
             ws="none",
             lifespan="off",
             log_level="error",  # its warnings are of callers' mistakes, which they are told

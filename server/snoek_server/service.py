@@ -5,12 +5,13 @@ Descriptions are dicts in the protocol's own field names, so each transport send
 
 import asyncio
 import json
+from collections.abc import Mapping
 from importlib.metadata import version as package_version
 from math import inf
 from typing import Any
 
-from snoek_proto import DataType, InvalidInput, TensorInfo, TensorsInfo, Unavailable
-from snoek_proto.inference import CLASSES, InferReply, InferRequest, size_of
+from snoek_proto import DataType, InvalidInput, SnoekError, TensorInfo, TensorsInfo, Unavailable
+from snoek_proto.inference import CLASSES, Array, InferReply, InferRequest, size_of
 from snoek_server.classification import classes_wanted
 from snoek_server.parameters import options_of
 from snoek_server.repository import Repository, ServedModel
@@ -123,6 +124,13 @@ class Service:
     def inputs_of(self, name: str, version: str) -> TensorsInfo:
         return self._queue(name, version).model.inputs
 
+    def has_room(self, name: str, version: str, size: int) -> bool:
+        try:
+            self._queue(name, version).check_room(size)
+        except SnoekError:
+            return False
+        return True
+
     def check_room(self, name: str, version: str, size: int) -> TensorsInfo:
         """Refuse a request that cannot be queued, before it is read. Returns what to read it by."""
         queue = self._queue(name, version)
@@ -162,6 +170,34 @@ class Service:
             return await asyncio.shield(job.future)
         finally:
             job.cancel()
+
+    def takes_stacks(self, name: str, version: str) -> bool:
+        """Whether `answer_stack` is worth trying."""
+        queue = self._queues.get((name, version))
+        return queue is not None and queue.takes_stacks and not self._stopping
+
+    def answer_stack(
+        self, name: str, version: str, like: InferRequest, stacked: Mapping[str, Array]
+    ) -> InferReply | None:
+        """Answer, in one call, requests that differ from `like` only in their elements.
+
+        Their inputs, and the reply's outputs, are stacked along a new first axis. It gives None
+        wherever any would wait, fail or need more than a plain run: then `start` each.
+        """
+        if not self.takes_stacks(name, version) or any(
+            x.get(CLASSES) for x in like.outputs.values()
+        ):
+            return None
+        model = (queue := self._queues[name, version]).model
+        try:
+            options = options_of(like.parameters)
+            if options.sequence_id or options.seed is not None:
+                return None
+            _check_outputs(model, like)
+            outputs = self._scheduler.run_stack(queue, model.pool.request(like.inputs), stacked)
+        except InvalidInput:
+            return None
+        return None if outputs is None else model.reply(like, outputs)
 
     def submit(self, name: str, version: str, request: InferRequest, key: str) -> str:
         """Returns the id of a ticket. Nobody waits for it, so no backlog is too long."""

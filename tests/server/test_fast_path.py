@@ -11,7 +11,7 @@ from functools import partial
 import pytest
 import uvicorn
 
-from snoek_server.fast_path import FastPath
+from snoek_server.fast_path import FastPath, Turn
 from snoek_server.http_body import MODEST_VALUES, Bodies
 from snoek_server.rest_api import create_app
 from tests.server.harness import PATIENCE
@@ -171,7 +171,7 @@ async def serving(service, **options):  # noqa: F811
         asked.append(scope["path"])
         await app(scope, receive, send)
 
-    protocol = partial(FastPath, service, bodies)
+    protocol = partial(FastPath, service, bodies, Turn(service))
     config = uvicorn.Config(watched, http=protocol, lifespan="off", log_config=None, **options)
     server = uvicorn.Server(config)
     with socket.create_server(("127.0.0.1", 0)) as listening:

@@ -1,4 +1,5 @@
 import asyncio
+from contextlib import suppress
 
 import numpy as np
 import pytest
@@ -9,7 +10,7 @@ from tritonclient.utils import InferenceServerException
 
 from snoek_proto import DataType
 from tests.proto.tensors import assert_identical, random_tensor
-from tests.server.models import AWKWARD_NAME, ONNX_TYPES
+from tests.server.models import AWKWARD_NAME, GRAPHS, ONNX_TYPES
 
 X = np.array([[1, 2]], np.float32)
 
@@ -102,3 +103,30 @@ def test_non_finite_values_through_the_aio_client(server, binary):
             return await client.infer("echo", inputs(triton, x, binary_data=binary), "", outputs)
 
     assert_identical(asyncio.run(call()).as_numpy("y"), x)
+
+
+def test_statistics(triton, client):
+    def read(*names):
+        as_json = {} if triton is tritonclient.http else {"as_json": True}
+        return client.get_inference_statistics(*names, **as_json)["model_stats"]
+
+    def totals():
+        (entry,) = read("lookup")
+        stats = entry["inference_stats"]
+        return {
+            (key, unit): int(stats[key].get(unit, 0)) for key in stats for unit in ("count", "ns")
+        }
+
+    before = totals()
+    for index in (0, 1, 3):
+        ids = triton.InferInput("ids", [2], "INT64").set_data_from_numpy(np.array([index, 0]))
+        with suppress(InferenceServerException):
+            client.infer("lookup", [ids])
+    grown = {key: value - before[key] for key, value in totals().items()}
+    counts = [grown[key, "count"] for key in ("success", "queue", "compute_infer", "fail")]
+    assert counts == [2, 2, 2, 1]
+    assert grown["success", "ns"] > grown["compute_infer", "ns"] > 0
+    assert 2 in [int(batch["batch_size"]) for batch in read("lookup")[0]["batch_stats"]]
+    assert [entry["version"] for entry in read("add")] == ["9", "10"]
+    assert [entry["version"] for entry in read("add", "9")] == ["9"]
+    assert {f"{entry['name']}/{entry['version']}" for entry in read()} == set(GRAPHS)

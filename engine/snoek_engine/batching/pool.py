@@ -48,6 +48,8 @@ class BatchingPool(WorkerPool):
         self._known: dict[Hashable, Request] = {}  # checking one anew takes longer than a small run
         # Whether a run's time follows from its shapes, and all of it is spent in the CPU's kernels.
         self.steady = self.backend is BackendType.CPU and self._executable.program.steady
+        axes = self.verdict.input_axes, self.verdict.output_axes
+        self.stacks = {*axes[0]} == {0} and {*axes[1]} <= {0, None}  # see `run_stack`
 
     def _prepare(self, model: Model) -> Executable:
         program, self._backend = None, backend_of(self.backend, self.config)
@@ -105,6 +107,22 @@ class BatchingPool(WorkerPool):
                 return self._isolating(requests, workspace)
             finally:
                 workspace.pause = None
+
+    def run_stack(self, stacked: Mapping[str, Array]) -> Outcome:
+        """Run requests that can join, given as tensors with one more axis; the outputs have it too.
+
+        It costs far less than `run_together`, but all fail as one. It needs `stacks` to be true.
+        """
+        count = len(next(iter(stacked.values())))
+        joined = self.request({name: x.reshape(-1, *x.shape[2:]) for name, x in stacked.items()})
+        if isinstance(outcome := self.run_together([joined])[0], Exception):
+            return outcome
+        return {
+            name: np.broadcast_to(x, (count, *x.shape))
+            if axis is None
+            else x.reshape(count, len(x) // count, *x.shape[1:])
+            for (name, x), axis in zip(outcome.items(), self.verdict.output_axes, strict=True)
+        }
 
     def _isolating(self, requests: Sequence[Request], workspace: Any) -> list[Outcome]:
         """Halving a batch that fails finds one bad request among n in 2 log n runs."""

@@ -10,12 +10,14 @@ import asyncio
 import math
 import time
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 
+from snoek_engine import Request
+from snoek_proto.inference import Array
 from snoek_server.scheduling.job import Job, Outputs
-from snoek_server.scheduling.queue import Queue
+from snoek_server.scheduling.queue import Queue, extent_of
 from snoek_server.scheduling.run import Run, compute
 
 SLICE = 0.004  # seconds; long against a switch, which costs two thread hops and a cold cache
@@ -54,6 +56,24 @@ class Dispatcher:
         if not self._woken:
             asyncio.get_running_loop().call_soon(self._dispatch_woken)
         self._woken[queue] = None
+
+    def run_stack(
+        self, queue: Queue, first: Request, stacked: Mapping[str, Array]
+    ) -> Outputs | None:
+        """Run requests like `first` here and now, if that is how they would run from the queue."""
+        count = len(next(iter(stacked.values())))
+        extent, share = (first, rows := count * first.rows, count), self._shares[queue]
+        free = len(self._running) < self._threads and queue.empty and not share.paused
+        if not (free and queue.model.pool.can_join(first, first) and queue.is_brief(*extent)):
+            return None
+        began = time.monotonic()
+        outcome = queue.model.pool.run_stack(stacked)
+        self._charge(share, seconds := time.monotonic() - began)
+        if isinstance(outcome, Exception):
+            return None
+        queue.timed(*extent, seconds)
+        queue.statistics.succeeded(count, rows, 0, seconds)
+        return outcome
 
     def close(self) -> None:
         """Drop all work, and wait for the threads."""
@@ -120,7 +140,7 @@ class Dispatcher:
         if share.paused:
             self._running[run := share.paused.popleft()] = share
             run.resume()
-        elif (jobs := share.queue.take()) and share.queue.is_brief(jobs):
+        elif (jobs := share.queue.take()) and share.queue.is_brief(*extent_of(jobs)):
             self._run_here(share, jobs)
         elif jobs:
             self._running[run := Run(jobs, self._paused)] = share
@@ -132,11 +152,14 @@ class Dispatcher:
     def _run_here(self, share: _Share, jobs: Sequence[Job]) -> None:
         began = time.monotonic()
         outcomes = compute(share.queue.model.pool, jobs)
-        share.spent += (seconds := time.monotonic() - began)
-        self._most_spent = max(self._most_spent, share.spent)
+        self._charge(share, seconds := time.monotonic() - began)
         if _all_good(outcomes):
             share.queue.measured(jobs, seconds, seconds)
         share.queue.finish(jobs, outcomes, began)
+
+    def _charge(self, share: _Share, seconds: float) -> None:
+        share.spent += seconds
+        self._most_spent = max(self._most_spent, share.spent)
 
     def _paused(self, run: Run) -> None:
         share = self._release(run)

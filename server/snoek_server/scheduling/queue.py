@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from itertools import islice
 
 from snoek_engine import Request
-from snoek_proto import Unavailable
+from snoek_proto import DataType, Unavailable
 from snoek_proto.inference import InferRequest
 from snoek_server.parameters import Options
 from snoek_server.repository import ServedModel
@@ -46,12 +46,19 @@ class Queue:
         self._job_seconds = self._byte_seconds = 0.0  # 0 until a run has been measured
         self._costs: dict[Hashable, float] = {}  # the seconds of the last run of each shape
         self.statistics = Statistics()
+        self.takes_stacks = False  # while its runs are brief
+        strings = any(x.datatype is DataType.BYTES for x in model.outputs)
+        self._may_stack = model.pool.stacks and not (strings or model.settings.window_ms)
         # Read for every request, and pydantic's attributes are slow.
         self._most_jobs, self._most_bytes = (
             model.settings.max_queue_size,
             model.settings.max_queue_bytes,
         )
         self._priority, self._timeout = model.settings.priority, model.settings.timeout_ms / 1e3
+
+    @property
+    def empty(self) -> bool:
+        return not self._waiting
 
     def check_room(self, size: int) -> None:
         if len(self._waiting) >= self._most_jobs:
@@ -102,20 +109,24 @@ class Queue:
                     job.timer.cancel()
         return [job for job in batch if job.started]
 
-    def is_brief(self, batch: Sequence[Job]) -> bool:
-        """Whether it is planned, and known to take less than handing it to a thread would."""
-        cost = self._costs.get(_shape_of(batch), math.inf)
-        return cost < HOP_SECONDS + JOB_SECONDS * len(batch)
+    def is_brief(self, first: Request, rows: int, requests: int) -> bool:
+        """Whether a run is planned, and known to take less than handing it to a thread would."""
+        cost = self._costs.get((first.signature, rows), math.inf)
+        return cost < HOP_SECONDS + JOB_SECONDS * requests
 
-    def measured(self, batch: Sequence[Job], seconds: float, computing: float) -> None:
-        """`computing` leaves out any wait for the GIL or for a core."""
-        share = NEW_SHARE if self._job_seconds else 1
-        self._job_seconds += share * (seconds / len(batch) - self._job_seconds)
-        self._byte_seconds += share * (seconds / sum([x.size for x in batch]) - self._byte_seconds)
+    def timed(self, first: Request, rows: int, requests: int, seconds: float) -> None:
+        """A run's own time, without any wait for the GIL or for a core."""
         if self.model.pool.steady:
             if len(self._costs) >= COSTS_KEPT:
                 self._costs.clear()
-            self._costs[_shape_of(batch)] = computing
+            self._costs[first.signature, rows] = seconds
+            self.takes_stacks = self._may_stack and self.is_brief(first, rows, requests)
+
+    def measured(self, batch: Sequence[Job], seconds: float, computing: float) -> None:
+        share = NEW_SHARE if self._job_seconds else 1
+        self._job_seconds += share * (seconds / len(batch) - self._job_seconds)
+        self._byte_seconds += share * (seconds / sum([x.size for x in batch]) - self._byte_seconds)
+        self.timed(*extent_of(batch), computing)
 
     def finish(
         self, batch: Sequence[Job], outcomes: Sequence[Outputs | Exception], began: float
@@ -194,5 +205,6 @@ class Queue:
         )
 
 
-def _shape_of(batch: Sequence[Job]) -> Hashable:
-    return batch[0].request.signature, sum([job.request.rows for job in batch])
+def extent_of(batch: Sequence[Job]) -> tuple[Request, int, int]:
+    """Its first request, its rows and its requests, from which its cost follows."""
+    return batch[0].request, sum([job.request.rows for job in batch]), len(batch)

@@ -1,8 +1,12 @@
 """Gives each model a queue, and each queue the threads that it draws on."""
 
-from snoek_engine import DeviceType, is_type
+from collections.abc import Mapping
+
+from snoek_engine import DeviceType, Request, is_type
+from snoek_proto.inference import Array
 from snoek_server.repository import ServedModel
 from snoek_server.scheduling.dispatcher import Dispatcher
+from snoek_server.scheduling.job import Outputs
 from snoek_server.scheduling.queue import Queue
 
 
@@ -18,6 +22,13 @@ class Scheduler:
                 self._dispatchers.append(dispatcher := Dispatcher(model.pool.size))
             self._queues[model] = Queue(model, dispatcher.wake)
         return self._queues[model]
+
+    def run_stack(
+        self, queue: Queue, first: Request, stacked: Mapping[str, Array]
+    ) -> Outputs | None:
+        return self._dispatchers[0].run_stack(
+            queue, first, stacked
+        )  # only the CPU's runs are brief
 
     def close(self) -> None:
         for dispatcher in self._dispatchers:

@@ -1,0 +1,99 @@
+"""Read and write many small requests at once, where they differ only in their ids and numbers.
+
+For a small tensor, numpy's and Python's cost is all in the calls. So a stack's first request is
+decoded as any other is, and the rest are only shown to be like it.
+"""
+
+import struct
+from collections.abc import Hashable, Iterator, Sequence
+from itertools import repeat, starmap
+from typing import Any, Generic, TypeVar
+
+import msgspec
+import numpy as np
+import orjson
+
+from snoek_proto.errors import InvalidInput
+from snoek_proto.header import TensorHeader
+from snoek_proto.inference import Array, InferReply, InferRequest
+from snoek_proto.raw import to_raw
+from snoek_proto.rest_codec import decode_request, lay_out, parse_flat_numbers, split
+from snoek_proto.values import each_to_json
+
+Source = TypeVar("Source", bound=tuple[Any, ...])  # a body, its JSON length, and what else suits
+
+_GAP = b"\0"  # JSON holds none
+_serialize = msgspec.msgpack.Encoder().encode  # to compare; unlike ==, it tells 1 from true
+
+
+class Stack(Generic[Source]):
+    def __init__(self, rows: list[list[Any]]) -> None:
+        sources, self._ids, self._binaries, *self._columns = zip(*rows, strict=True)
+        self.sources: Sequence[Source] = sources
+
+    def read(self) -> tuple[InferRequest, dict[str, Array]] | None:
+        """The first request and everyone's inputs, or None if each must be decoded alone."""
+        count, stacked, used = len(self.sources), {}, 0
+        if count == 1:
+            return None
+        try:
+            like = decode_request(*self.sources[0][:2])
+            for (name, array), column in zip(like.inputs.items(), self._columns, strict=True):
+                if (packer := TensorHeader.of(name, array).packer) is None:
+                    return None
+                if column.count(None) == count:
+                    start, used = used, used + array.nbytes
+                    raw = b"".join([binary[start:used] for binary in self._binaries])
+                elif column[0] is None:
+                    return None
+                else:
+                    raw = b"".join(starmap(packer.pack, column))
+                stacked[name] = np.ndarray((count, *array.shape), array.dtype, raw)
+        except (InvalidInput, OverflowError, TypeError, struct.error):
+            return None
+        return like, stacked
+
+    def divide(self, reply: InferReply) -> Iterator[InferReply]:
+        for place, id in enumerate(self._ids):
+            outputs = {name: x[place, ...] for name, x in reply.outputs.items()}
+            yield InferReply(reply.model_name, reply.model_version, outputs, id or "")
+
+    def write(
+        self, reply: InferReply, like: InferRequest
+    ) -> Iterator[tuple[bytes, Sequence[memoryview]]]:
+        """What `encode_reply` gives for each of the divided replies."""
+        first, texts, raws = next(self.divide(reply)), [], []
+        for name, stacked in reply.outputs.items():
+            header = TensorHeader.of(name, one := first.outputs[name])
+            if like.wants_binary(name):
+                raw, size = to_raw(header, stacked), one.nbytes
+                raws.append([raw[x * size : (x + 1) * size] for x in range(len(stacked))])
+            else:
+                texts.append(each_to_json(header, stacked))
+        text, _ = lay_out(first, like, _GAP, lambda *_: _GAP)
+        form = text.replace(b"%", b"%%").replace(_GAP, b"%b")
+        ids = [orjson.dumps(id) if id else b'""' for id in self._ids]
+        filled = [form % fields for fields in zip(ids, *texts, strict=True)]
+        return zip(filled, zip(*raws, strict=True) if raws else repeat(()), strict=False)
+
+
+def sort_into_stacks(sources: Sequence[Source]) -> list[Stack[Source]]:
+    """Every request is in one stack, if need be alone."""
+    stacks: dict[Hashable, list[list[Any]]] = {}
+    for source in sources:
+        key: Hashable
+        try:
+            text, binary = (source[0], b"") if source[1] is None else split(*source[:2])
+            message: Any = parse_flat_numbers(text)
+            row, message.id = [source, message.id, binary], None
+            for tensor in message.inputs:
+                row.append(tensor.data)  # the plain form stops here
+                tensor.data = None
+            key = _serialize(message), len(binary)
+        except (msgspec.MsgspecError, AttributeError, OverflowError, RecursionError, ValueError):
+            row, key = [source, None, b""], len(stacks)
+        if key in stacks:
+            stacks[key].append(row)
+        else:
+            stacks[key] = [row]
+    return [Stack(rows) for rows in stacks.values()]

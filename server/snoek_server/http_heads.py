@@ -1,0 +1,82 @@
+"""The heads of the fast path's requests and replies. They repeat, so they are kept."""
+
+import re
+from collections.abc import Mapping
+from functools import lru_cache
+from typing import NamedTuple
+from urllib.parse import unquote
+
+import httptools
+from uvicorn.protocols.http.httptools_impl import STATUS_LINE
+
+from snoek_proto.rest_codec import JSON_LENGTH_HEADER, reply_headers
+from snoek_server.http_body import MODEST_BYTES, binary_size
+
+MAX_HEAD_BYTES = 4096
+
+_ROUTE = re.compile(r"/v2/models/([^/]+)(?:/versions/([^/]+))?/infer")
+_UNUSUAL_HEADERS = {"content-encoding", "expect", "transfer-encoding", "upgrade"}
+_HEADS_KEPT = 1024
+
+
+class Head(NamedTuple):
+    model: tuple[str, str]  # its name and version
+    body_size: int
+    binary_size: int
+    json_length: str | None
+
+
+class _Reader:
+    """What httptools finds in a head."""
+
+    def __init__(self, text: bytes) -> None:
+        self.url = b""
+        self.headers: dict[str, str] = {}
+        self.usual = False
+        self._parser = httptools.HttpRequestParser(self)
+        try:
+            self._parser.feed_data(text + b"\r\n\r\n")
+        finally:
+            del self._parser  # a cycle
+
+    def on_url(self, url: bytes) -> None:
+        self.url += url
+
+    def on_header(self, name: bytes, value: bytes) -> None:
+        self.headers.setdefault(
+            name.lower().decode("latin-1"), value.rstrip(b" \t").decode("latin-1")
+        )
+
+    def on_headers_complete(self) -> None:
+        parser = self._parser
+        self.usual = (
+            parser.get_http_version() == "1.1"
+            and parser.should_keep_alive()
+            and _UNUSUAL_HEADERS.isdisjoint(self.headers)
+        )
+
+
+@lru_cache(_HEADS_KEPT)
+def usual_head(text: bytes) -> Head | None:
+    if not text.startswith(b"POST /v2/models/"):
+        return None
+    try:
+        head = _Reader(text)
+        route = _ROUTE.fullmatch(unquote(httptools.parse_url(head.url).path.decode("ascii")))
+        size = int(head.headers["content-length"])
+    except (httptools.HttpParserError, httptools.HttpParserUpgrade, KeyError, ValueError):
+        return None
+    if route is None or not head.usual or size > MODEST_BYTES:
+        return None
+    json_length = head.headers.get(JSON_LENGTH_HEADER.lower())
+    return Head((route[1], route[2] or ""), size, binary_size(head.headers), json_length)
+
+
+@lru_cache(_HEADS_KEPT)
+def success_head(text_size: int, binary: int | None) -> bytes:
+    return head_text(200, reply_headers(text_size, binary))
+
+
+def head_text(status: int, headers: Mapping[str, str]) -> bytes:
+    lines = "".join(f"{name.lower()}: {value}\r\n" for name, value in headers.items())
+    return STATUS_LINE[status] + lines.encode() + b"\r\n"
