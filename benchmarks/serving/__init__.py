@@ -1,0 +1,1 @@
+"""Snoek on the wire, beside other servers."""
