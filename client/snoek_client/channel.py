@@ -60,8 +60,6 @@ class Channel:
         self._finalizer: weakref.finalize[[], Channel] = weakref.finalize(self, lambda: None)
 
     def infer(self, request: Request, deadline: Deadline) -> Attempt:
-        if os.getpid() != self._process:
-            self._check()
         slot = self.waiter.slot()
         if request.contents is None:
             return slot, self._in_pieces(request, deadline, slot)

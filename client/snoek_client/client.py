@@ -60,10 +60,8 @@ class AsyncClient:
         its kind.
         """
         connection, target = self._connection, target_of(model, version, outputs, seed, priority)
-        reply = await connection.send(
-            target, inputs, connection.deadline(timeout), connection.infer
-        )
-        return dict(reply.outputs)
+        deadline = connection.deadline(timeout)
+        return (await connection.send(target, inputs, deadline, connection.infer))[0]
 
     def map(
         self,

@@ -13,16 +13,16 @@ from google.protobuf.message import Message
 from snoek_client.channel import Attempt, Channel
 from snoek_client.conversion import Inputs, Types, convert
 from snoek_client.errors import CLOSED, Disconnected
-from snoek_client.request import Request, Target
+from snoek_client.request import Answer, Request, Target
 from snoek_client.waiting import Deadline
 from snoek_proto import InvalidInput, SnoekError, TensorsInfo, Unavailable
 from snoek_proto import messages as pb
-from snoek_proto.inference import InferReply
 
 T = TypeVar("T")
 
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.02, 0.5  # seconds between attempts
 _TIDYING_SECONDS = 5
+_NEVER = Deadline(None)
 
 
 @dataclass(frozen=True)
@@ -42,7 +42,8 @@ class Connection:
         self._types: dict[tuple[str, str], Types] = {}
 
     def deadline(self, timeout: float | None = None) -> Deadline:
-        return Deadline(self._timeout if timeout is None else timeout)
+        seconds = self._timeout if timeout is None else timeout
+        return _NEVER if seconds is None else Deadline(seconds)
 
     async def metadata(self, model: str, version: str, deadline: Deadline) -> ModelMetadata:
         found = await self._contract(model, version, deadline)
@@ -75,7 +76,7 @@ class Connection:
                 raise
         return await how(Request(target, convert(inputs, types)), deadline)
 
-    def infer(self, request: Request, deadline: Deadline) -> Awaitable[InferReply]:
+    def infer(self, request: Request, deadline: Deadline) -> Awaitable[Answer]:
         return self.persist(partial(self.channel.infer, request, deadline), deadline)
 
     def call(self, method: str, message: Message, deadline: Deadline) -> Awaitable[Any]:

@@ -1,6 +1,7 @@
 """The stream that small calls share. Those that are waiting when it is free form one message."""
 
 import itertools
+import os
 import threading
 from collections.abc import Callable, Iterator
 from queue import SimpleQueue
@@ -11,14 +12,13 @@ import grpc
 from snoek_client.errors import Disconnected, error_of
 from snoek_client.request import Head, Request
 from snoek_client.waiting import Slot, Waiter
-from snoek_proto import SnoekError, Unavailable, grpc_codec
+from snoek_proto import InvalidInput, SnoekError, Unavailable, grpc_codec
 from snoek_proto import messages as pb
-from snoek_proto.inference import InferReply
-from snoek_proto.joined import MESSAGE_BYTES, each_call
-from snoek_proto.raw import from_raw
+from snoek_proto.joined import MESSAGE_BYTES, read_group
 from snoek_proto.statuses import error_for
 
-_CALLS_IN_A_MESSAGE = 256  # well under a queue's size, and few enough to keep both ends busy
+_FEWEST_CALLS = 24  # that are worth the cost of a message of their own
+_MOST_CALLS = 256  # well under the size of a queue
 
 
 class JoinedStream:
@@ -31,7 +31,7 @@ class JoinedStream:
         self._slots: dict[int, Slot] = {}  # of the calls that are still wanted
         self._unsent: dict[int, tuple[Request, float | None]] = {}
         self._withdrawn: list[int] = []
-        self._ended = False
+        self._ended, self._process = False, os.getpid()
         self._wake: SimpleQueue[bool] = SimpleQueue()
         answers = open(self._messages())  # grpcio draws them in a thread of its own
         threading.Thread(target=self._receive, args=[answers], name="snoek", daemon=True).start()
@@ -42,6 +42,8 @@ class JoinedStream:
             if self._ended:
                 return None
             if not self._unsent:
+                if os.getpid() != self._process:  # a fork leaves the threads behind
+                    return None
                 self._wake.put(True)
             id = next(self._ids)
             self._slots[id], self._unsent[id] = slot, (request, timeout)
@@ -66,9 +68,11 @@ class JoinedStream:
         groups: dict[tuple[Head, float | None], tuple[list[int], list[bytes]]] = {}
         size = 0
         with self._lock:
-            message = pb.Calls(withdrawn=self._withdrawn[:_CALLS_IN_A_MESSAGE])
-            del self._withdrawn[:_CALLS_IN_A_MESSAGE]
-            for id in list(itertools.islice(self._unsent, _CALLS_IN_A_MESSAGE)):
+            message = pb.Calls(withdrawn=self._withdrawn[:_MOST_CALLS])
+            del self._withdrawn[:_MOST_CALLS]
+            # With half of the open calls in each, the server works on one while we read the other.
+            most = min(max(_FEWEST_CALLS, -(-len(self._slots) // 2)), _MOST_CALLS)
+            for id in list(itertools.islice(self._unsent, most)):
                 request, timeout = self._unsent.pop(id)
                 if (group := groups.get(key := (request.head, timeout))) is None:
                     group = groups[key] = [], []
@@ -105,14 +109,12 @@ class JoinedStream:
             (x.id, error_for(grpc.StatusCode[x.code], x.message)) for x in message.failures
         ]
         for group in message.groups:
-            reply, ids = group.reply, group.ids
-            model, version = reply.model_name, reply.model_version
-            headers = grpc_codec.output_headers(reply)
-            names = [header.name for header in headers]
-            writable: list[Any] = list(map(bytearray, reply.raw_output_contents))
-            for id, raws in zip(ids, each_call(writable, len(ids), len(names)), strict=True):
-                outputs = dict(zip(names, map(from_raw, headers, raws), strict=True))
-                outcomes.append((id, InferReply(model, version, outputs)))
+            reply, ids = group.reply, group.ids[:]
+            writable = list(map(bytearray, reply.raw_output_contents[:]))
+            calls = read_group(grpc_codec.output_headers(reply), writable, len(ids))
+            if any(isinstance(outputs, InvalidInput) for outputs in calls):
+                raise ValueError("its contents do not fit its shapes")
+            outcomes += zip(ids, zip(calls, itertools.repeat(reply.model_version)), strict=True)
         with self._lock:
             take = self._slots.pop
             wanted = [(slot, x) for id, x in outcomes if (slot := take(id, None)) is not None]

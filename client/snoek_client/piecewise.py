@@ -6,21 +6,19 @@ from typing import Any
 import grpc
 
 from snoek_client.errors import error_of
-from snoek_client.request import Request
+from snoek_client.request import Answer, Request
 from snoek_proto import SnoekError, grpc_codec
 from snoek_proto import messages as pb
-from snoek_proto.inference import InferReply
 from snoek_proto.pieces import Assembly, cut
 
 
 def pieces_of(request: Request) -> Iterator[bytes]:
     first = pb.RequestPiece(request=request.head.message, sizes=map(len, request.views))
     yield first.SerializeToString()
-    for data in cut(request.views):
-        yield pb.RequestPiece(data=data).SerializeToString()
+    yield from cut(request.views)
 
 
-def receive(call: Any) -> InferReply | SnoekError:
+def receive(call: Any) -> Answer | SnoekError:
     """Blocks until the reply is whole."""
     try:
         first = pb.ReplyPiece.FromString(next(call))
@@ -29,7 +27,8 @@ def receive(call: Any) -> InferReply | SnoekError:
             assembly.add(pb.ReplyPiece.FromString(wire).data)
         if assembly.missing:
             raise ValueError(f"it lacks {assembly.missing} bytes")
-        return grpc_codec.decode_reply(first.reply, assembly.raws)
+        reply = grpc_codec.decode_reply(first.reply, assembly.raws)
+        return dict(reply.outputs), reply.model_version
     except grpc.RpcError:
         return error_of(call)
     except Exception as error:

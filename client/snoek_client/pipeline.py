@@ -46,7 +46,8 @@ async def pipeline(
                 request, deadline, attempt = ahead.popleft()
                 size -= request.size
                 again = partial(start, request, deadline)
-                yield (await connection.persist(again, deadline, begun=attempt)).outputs
+                outputs, _ = await connection.persist(again, deadline, begun=attempt)
+                yield outputs
     finally:
         for *_, (_, withdraw) in ahead:
             withdraw()

@@ -4,6 +4,8 @@ from collections.abc import Iterable, Mapping
 from functools import lru_cache
 from numbers import Integral
 
+import numpy as np
+
 from snoek_proto import InvalidInput, TooLarge, grpc_codec
 from snoek_proto import messages as pb
 from snoek_proto.header import header_of
@@ -12,6 +14,7 @@ from snoek_proto.joined import MESSAGE_BYTES, Layout, layout_of
 
 # The model, its version, the outputs wanted, and the parameters.
 Target = tuple[str, str, tuple[str, ...], tuple[tuple[str, bool | int | str], ...]]
+Answer = tuple[dict[str, Array], str]  # the outputs, and the version that gave them
 
 
 def target_of(
@@ -43,6 +46,10 @@ class Head:
         headers = [header_of(*tensor) for tensor in layout]
         self.message = grpc_codec.request_head(model, version, headers, outputs, dict(parameters))
         self.size = self.message.ByteSize()
+        self.whole_size = self.size + sum(x.size * x.dtype.itemsize for x in headers)
+        self.small_numbers = self.whole_size <= MESSAGE_BYTES and not any(
+            x.dtype.hasobject for x in headers
+        )
 
 
 _head = lru_cache(1024)(Head)
@@ -54,21 +61,18 @@ class Request:
     __slots__ = ("contents", "head", "size", "views")
 
     def __init__(self, target: Target, arrays: Mapping[str, Array]) -> None:
-        self.head = _head(target, layout_of(arrays))
+        head = self.head = _head(target, layout_of(arrays))
         self.contents: list[bytes] | None = None
-        size = self.head.size
-        for array in arrays.values():
-            size += array.nbytes
-        if size <= MESSAGE_BYTES:
-            contents = grpc_codec.contents_of(arrays)
-            size = self.head.size + sum(map(len, contents))  # strings have more than their nbytes
-            if size <= MESSAGE_BYTES:
-                self.contents, self.size = contents, size
-                return
+        if head.small_numbers:
+            self.contents = list(map(np.ndarray.tobytes, arrays.values()))
+            self.size = head.whole_size
+            return
         self.views = grpc_codec.views_of(arrays)
-        self.size = self.head.size + sum(map(len, self.views))
+        self.size = head.size + sum(map(len, self.views))
         if self.size > MAX_REQUEST_BYTES:
             raise TooLarge(f"A request may have {MAX_REQUEST_BYTES} bytes, got {self.size}.")
+        if self.size <= MESSAGE_BYTES:
+            self.contents = list(map(bytes, self.views))
 
     def detach(self) -> None:
         """Let the caller write to its arrays before the request is answered."""

@@ -9,11 +9,11 @@ from typing import Self
 from snoek_client.connection import Connection
 from snoek_client.conversion import Inputs
 from snoek_client.errors import Disconnected
-from snoek_client.request import Request, target_of
+from snoek_client.request import Answer, Request, target_of
 from snoek_client.waiting import Deadline
 from snoek_proto import InvalidInput, NotFound, Unavailable
 from snoek_proto import messages as pb
-from snoek_proto.inference import Array, InferReply
+from snoek_proto.inference import Array
 
 
 class AsyncSequence:
@@ -47,9 +47,10 @@ class AsyncSequence:
             place = ("sequence_id", self.id), ("sequence_start", not self._started)
             target = target_of(self._model, self._version, outputs, seed, priority, *place)
             deadline = self._connection.deadline(timeout)
-            reply = await self._connection.send(target, inputs, deadline, self._step)
-            self._started, self._version = True, reply.model_version  # the state is that version's
-            return dict(reply.outputs)
+            # Later steps name the version, since the state is that version's.
+            found, self._version = await self._connection.send(target, inputs, deadline, self._step)
+            self._started = True
+            return found
         finally:
             self._stepping.release()
 
@@ -67,15 +68,15 @@ class AsyncSequence:
     async def __aexit__(self, *_: object) -> None:
         await self.close()
 
-    async def _step(self, request: Request, deadline: Deadline) -> InferReply:
+    async def _step(self, request: Request, deadline: Deadline) -> Answer:
         start = partial(self._connection.channel.infer, request, deadline)
         self._in_doubt = self._started  # a first step does not depend on the state
         try:
-            reply: InferReply = await self._connection.persist(
+            answer: Answer = await self._connection.persist(
                 start, deadline, repeatable=not self._started
             )
         except (InvalidInput, NotFound, Unavailable) as error:
             self._in_doubt &= isinstance(error, Disconnected)  # a refusal changes nothing
             raise
         self._in_doubt = False
-        return reply
+        return answer

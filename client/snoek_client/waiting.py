@@ -7,7 +7,7 @@ The logic is written as coroutines. For a thread, waiting blocks and never suspe
 import asyncio
 import threading
 import time
-from collections.abc import Coroutine, Iterable
+from collections.abc import Awaitable, Coroutine, Iterable
 from contextlib import suppress
 from typing import Any, Protocol, TypeVar
 
@@ -25,7 +25,7 @@ class Waiter(Protocol):
     def deliver(self, outcomes: Iterable[tuple[Slot, object]]) -> None:
         """From any thread, once for each slot."""
 
-    async def wait(self, slot: Slot, seconds: float | None) -> Any:
+    def wait(self, slot: Slot, seconds: float | None) -> Awaitable[Any]:
         """The outcome, or None if it has not come in time."""
 
 
@@ -64,9 +64,10 @@ class Tasks:
             with suppress(RuntimeError):  # it is closed
                 loop.call_soon_threadsafe(_resolve, pairs)
 
-    async def wait(self, slot: asyncio.Future[Any], seconds: float | None) -> Any:
-        if seconds is None:
-            return await slot
+    def wait(self, slot: asyncio.Future[Any], seconds: float | None) -> Awaitable[Any]:
+        return slot if seconds is None else self._wait_for(slot, seconds)
+
+    async def _wait_for(self, slot: asyncio.Future[Any], seconds: float) -> Any:
         timer = slot.get_loop().call_later(seconds, _resolve, [(slot, None)])
         try:
             return await slot

@@ -13,6 +13,7 @@ from snoek_proto.inference import Array, InferReply, InferRequest, Parameters, b
 from snoek_proto.messages import DESCRIPTOR, InferParameter, ModelInferRequest, ModelInferResponse
 from snoek_proto.raw import from_raw, to_raw
 from snoek_proto.values import from_values
+from snoek_proto.wire import appended
 
 SERVICE = DESCRIPTOR.services_by_name["GRPCInferenceService"].full_name
 SNOEK_SERVICE = DESCRIPTOR.services_by_name["SnoekService"].full_name
@@ -99,6 +100,15 @@ def encode_reply(
     return message
 
 
+def serialize_reply(reply: InferReply) -> bytes:
+    """As `encode_reply`, with one copy of the tensors."""
+    head, views = reply_head(reply, ModelInferResponse()), views_of(reply.outputs)
+    if (size := sum(map(len, views))) > _MAX_REPLY_BYTES:
+        raise _too_large(size)
+    field = ModelInferResponse.RAW_OUTPUT_CONTENTS_FIELD_NUMBER
+    return appended(head.SerializeToString(), field, views)
+
+
 def decode_reply(message: ModelInferResponse, raws: Sequence[Raw] | None = None) -> InferReply:
     """Its arrays are writable. `raws` are its raw contents, if they came apart from it."""
     if raws is None:
@@ -122,7 +132,7 @@ def contents_of(tensors: Mapping[str, Array]) -> list[bytes]:
     contents, size = [], 0
     for name, array in tensors.items():
         if (size := size + array.nbytes) > _MAX_REPLY_BYTES:
-            raise TooLarge(f"With {name!r}, the tensors pass the 2 GiB that a gRPC message holds.")
+            raise _too_large(size)
         if array.dtype.hasobject:
             contents.append(to_raw(TensorHeader.of(name, array), array).tobytes())
         else:
@@ -168,6 +178,10 @@ def _from_typed(header: TensorHeader, values: Any) -> Array:
         limits = np.iinfo(array.dtype)
         raise header.mismatch(f"integers from {limits.min} to {limits.max}", wide[wrapped][0])
     return array.reshape(header.shape)
+
+
+def _too_large(size: int) -> TooLarge:
+    return TooLarge(f"The tensors have {size} bytes or more, and a gRPC message holds under 2 GiB.")
 
 
 def _parameter_field(value: bool | int | str) -> str:

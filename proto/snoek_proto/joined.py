@@ -4,30 +4,61 @@ A field of a protobuf message costs more to read or write than a small model cos
 whose tensors have the same layout travel as a group, which describes them once.
 """
 
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, TypeVar
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
 from snoek_proto.errors import InvalidInput
+from snoek_proto.header import TensorHeader
 from snoek_proto.inference import Array
+from snoek_proto.raw import from_raw
 
 MAX_CALLS = 1024  # in one message, so that reading it holds the server's loop only briefly
 MESSAGE_BYTES = 2**20  # past which a sender adds no more calls to a message
 
 Layout = tuple[tuple[str, np.dtype[Any], tuple[int, ...]], ...]
-T = TypeVar("T")
 
 
 def layout_of(tensors: Mapping[str, Array]) -> Layout:
-    return tuple([(name, array.dtype, array.shape) for name, array in tensors.items()])
+    layout: Layout = ()
+    for name, array in tensors.items():  # for a few, quicker than a comprehension
+        layout += ((name, array.dtype, array.shape),)
+    return layout
 
 
-def each_call(raws: Sequence[T], calls: int, tensors: int) -> Iterator[tuple[T, ...]]:
-    """Share out a group's raw contents."""
-    if len(raws) != calls * tensors:
+def read_group(
+    headers: Sequence[TensorHeader], raws: Sequence[Any], calls: int
+) -> list[dict[str, Array] | InvalidInput]:
+    """Each call's tensors, or what is wrong with them. Arrays are views of the raw contents."""
+    count = len(headers)
+    if len(raws) != calls * count:
         raise InvalidInput(
-            f"Raw contents need one entry for each of the {tensors} tensors of {calls} calls, "
+            f"Raw contents need one entry for each of the {count} tensors of {calls} calls, "
             f"got {len(raws)}."
         )
-    return zip(*[iter(raws)] * tensors, strict=True) if tensors else iter([()] * calls)
+    tensors: list[Any] = [{} for _ in range(calls)]
+    try:
+        for index, header in enumerate(headers):
+            for named, array in zip(tensors, _read_column(header, raws[index::count]), strict=True):
+                named[header.name] = array
+    except InvalidInput:
+        return [_read_call(headers, raws[x * count : (x + 1) * count]) for x in range(calls)]
+    return tensors
+
+
+def _read_column(header: TensorHeader, raws: Sequence[Any]) -> list[Array]:
+    """One tensor of every call. For numbers, the size is all there is to check."""
+    shape, dtype = header.shape, header.dtype
+    if dtype.kind in "iuf" and set(map(len, raws)) == {header.size * dtype.itemsize}:
+        return [np.ndarray(shape, dtype, raw) for raw in raws]
+    return [from_raw(header, raw) for raw in raws]
+
+
+def _read_call(
+    headers: Sequence[TensorHeader], raws: Sequence[Any]
+) -> dict[str, Array] | InvalidInput:
+    try:
+        return {x.name: from_raw(x, raw) for x, raw in zip(headers, raws, strict=True)}
+    except InvalidInput as error:
+        return InvalidInput(*error.args)  # without the frames, which hold the whole group

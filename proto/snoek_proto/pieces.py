@@ -10,14 +10,17 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 
 from snoek_proto.errors import InvalidInput
+from snoek_proto.messages import RequestPiece
+from snoek_proto.wire import appended
 
-PIECE_BYTES = 2**19
+PIECE_BYTES = 2**20
 
 
 def cut(raws: Iterable[memoryview]) -> Iterator[bytes]:
+    """The pieces after the first, serialized. Those of a request and a reply are alike."""
     for raw in raws:
         for start in range(0, len(raw), PIECE_BYTES):
-            yield raw[start : start + PIECE_BYTES].tobytes()
+            yield appended(b"", RequestPiece.DATA_FIELD_NUMBER, [raw[start : start + PIECE_BYTES]])
 
 
 class Assembly:
@@ -39,3 +42,8 @@ class Assembly:
             gap[:size], rest = rest[:size], rest[size:]
             if size < len(gap):
                 self._gaps.appendleft(gap[size:])
+
+
+# glibc hands freed memory back to the kernel until it has seen a larger block freed, and each piece
+# would then fault its pages in again. This block is never touched, and is freed at once.
+np.empty(2**24, np.uint8)

@@ -7,12 +7,16 @@ import grpc
 from google.protobuf.message import DecodeError, Message
 
 from snoek_proto import InvalidInput
+from snoek_proto import messages as pb
 from snoek_proto.grpc_codec import REFUSED
+from snoek_proto.wire import taken_out
 from snoek_server.failures import explain
 
 Context: TypeAlias = "grpc.aio.ServicerContext[bytes, bytes]"
 Method: TypeAlias = "grpc.RpcMethodHandler[Any, Any]"
 Request = TypeVar("Request", bound=Message)
+
+_SMALL_BYTES = 2**16
 
 
 def parse(kind: type[Request], wire: bytes) -> Request:
@@ -30,18 +34,25 @@ def fail(context: Context, error: Exception) -> None:
         context.set_trailing_metadata([REFUSED])
 
 
+def parse_request(wire: bytes) -> tuple[pb.ModelInferRequest, list[memoryview] | None]:
+    """A request, and its raw contents if they are large enough to be worth leaving in place."""
+    field = pb.ModelInferRequest.RAW_INPUT_CONTENTS_FIELD_NUMBER
+    if len(wire) > _SMALL_BYTES and (parts := taken_out(wire, field)):
+        return parse(pb.ModelInferRequest, parts[0]), parts[1]
+    return parse(pb.ModelInferRequest, wire), None
+
+
 def unary(kind: type[Request], answer: Callable[[Request], Awaitable[Message]]) -> Method:
-    return timed(kind, lambda request, _: answer(request))
+    async def serialized(wire: bytes, _: Context) -> bytes:
+        return (await answer(parse(kind, wire))).SerializeToString()
+
+    return unary_bytes(serialized)
 
 
-def timed(
-    kind: type[Request], answer: Callable[[Request, float | None], Awaitable[Message]]
-) -> Method:
-    """A unary method that is also told the seconds until the call's deadline."""
-
+def unary_bytes(answer: Callable[[bytes, Context], Awaitable[bytes]]) -> Method:
     async def handle(wire: bytes, context: Context) -> bytes:
         try:
-            return (await answer(parse(kind, wire), context.time_remaining())).SerializeToString()
+            return await answer(wire, context)
         except Exception as error:
             fail(context, error)
             return b""

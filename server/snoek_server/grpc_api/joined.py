@@ -9,8 +9,7 @@ from functools import partial
 from snoek_proto import DeadlineExceeded, InvalidInput, grpc_codec
 from snoek_proto import messages as pb
 from snoek_proto.inference import InferReply, InferRequest, by_name
-from snoek_proto.joined import MAX_CALLS, MESSAGE_BYTES, Layout, each_call, layout_of
-from snoek_proto.raw import from_raw
+from snoek_proto.joined import MAX_CALLS, MESSAGE_BYTES, Layout, layout_of, read_group
 from snoek_server.failures import explain
 from snoek_server.grpc_api.calls import Context, parse
 from snoek_server.grpc_api.stream import MAX_UNSENT, MAX_UNSENT_BYTES, Stream
@@ -97,7 +96,7 @@ class JoinedStream(Stream):
         self._drafts.clear()
 
     def _start(self, group: pb.Calls.Group) -> None:
-        ids, message, timeout = list(group.ids), group.request, group.timeout
+        ids, message, timeout = group.ids[:], group.request, group.timeout
         if len(set(ids)) < len(ids) or not self._open.keys().isdisjoint(ids):
             raise InvalidInput("Two calls that are open at once have the same id.")
         try:
@@ -105,18 +104,20 @@ class JoinedStream(Stream):
                 raise InvalidInput(f"'timeout' needs a number of seconds from 0 up, got {timeout}.")
             head = grpc_codec.decode_head(message)
             named = by_name("input", ((x.name, x) for x in grpc_codec.input_headers(message)))
-            calls = each_call(message.raw_input_contents, len(ids), len(named))
+            calls = read_group(list(named.values()), message.raw_input_contents[:], len(ids))
         except Exception as error:
             for id in ids:
                 self._ended(id, error)
             return
 
-        model, version, headers = message.model_name, message.model_version, named.values()
+        model, version = message.model_name, message.model_version
         deadline = timeout or self.context.time_remaining()
         start, ended, later = self.service.start, self._ended, asyncio.get_running_loop().call_later
-        for id, raws in zip(ids, calls, strict=True):
+        for id, inputs in zip(ids, calls, strict=True):
+            if isinstance(inputs, InvalidInput):
+                ended(id, inputs)
+                continue
             try:
-                inputs = dict(zip(named, map(from_raw, headers, raws), strict=True))
                 request = InferRequest(inputs, head.outputs, head.parameters, head.id)
                 self._open[id] = start(model, version, request, partial(ended, id), deadline)
             except Exception as error:

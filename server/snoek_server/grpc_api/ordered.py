@@ -8,7 +8,7 @@ from snoek_proto import SnoekError, Unavailable, grpc_codec
 from snoek_proto import messages as pb
 from snoek_proto.inference import InferReply
 from snoek_server.failures import public
-from snoek_server.grpc_api.calls import Context, fail, parse
+from snoek_server.grpc_api.calls import Context, fail, parse_request
 from snoek_server.grpc_api.stream import MAX_UNSENT, MAX_UNSENT_BYTES, Stream
 from snoek_server.service import Service, Work
 
@@ -31,12 +31,12 @@ class OrderedStream(Stream):
     def accept(self, wire: bytes) -> None:
         self._turns.append(turn := _Turn())
         try:
-            message = parse(pb.ModelInferRequest, wire)
+            message, raws = parse_request(wire)
             turn.id = message.id
             turn.work = self.service.start(
                 message.model_name,
                 message.model_version,
-                grpc_codec.decode_request(message),
+                grpc_codec.decode_request(message, raws),
                 partial(self._ended, turn),
                 self.context.time_remaining(),
             )

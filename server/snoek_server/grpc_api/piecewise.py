@@ -18,8 +18,8 @@ async def infer(service: Service, _: object, context: Context) -> None:
         first = pb.ReplyPiece(sizes=map(len, raws))
         grpc_codec.reply_head(reply, first.reply)
         await context.write(first.SerializeToString())
-        for data in cut(raws):
-            await context.write(pb.ReplyPiece(data=data).SerializeToString())
+        for piece in cut(raws):
+            await context.write(piece)
     except grpc.aio.BaseError:
         pass  # the caller has left
     except Exception as error:

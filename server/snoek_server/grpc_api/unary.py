@@ -7,7 +7,7 @@ from google.protobuf.message import Message
 from snoek_proto import NotFound, SnoekError, grpc_codec
 from snoek_proto import messages as pb
 from snoek_server.failures import explain
-from snoek_server.grpc_api.calls import Method, timed, unary
+from snoek_server.grpc_api.calls import Context, Method, parse_request, unary, unary_bytes
 from snoek_server.service import Service
 
 
@@ -36,10 +36,11 @@ def protocol_methods(service: Service) -> dict[str, Method]:
     async def model_statistics(request: pb.ModelStatisticsRequest) -> Message:
         return pb.ModelStatisticsResponse(**service.model_statistics(request.name, request.version))
 
-    async def model_infer(message: pb.ModelInferRequest, seconds: float | None) -> Message:
+    async def model_infer(wire: bytes, context: Context) -> bytes:
+        message, raws = parse_request(wire)
         model = message.model_name, message.model_version
-        request = grpc_codec.decode_request(message)
-        return grpc_codec.encode_reply(await service.infer(*model, request, seconds))
+        request, seconds = grpc_codec.decode_request(message, raws), context.time_remaining()
+        return grpc_codec.serialize_reply(await service.infer(*model, request, seconds))
 
     return {
         "ServerLive": unary(pb.ServerLiveRequest, server_live),
@@ -49,7 +50,7 @@ def protocol_methods(service: Service) -> dict[str, Method]:
         "ModelMetadata": unary(pb.ModelMetadataRequest, model_metadata),
         "ModelConfig": unary(pb.ModelConfigRequest, model_config),
         "ModelStatistics": unary(pb.ModelStatisticsRequest, model_statistics),
-        "ModelInfer": timed(pb.ModelInferRequest, model_infer),
+        "ModelInfer": unary_bytes(model_infer),
     }
 
 
