@@ -54,9 +54,9 @@ class Channel:
             self._channel = grpc.secure_channel(address, _credentials(tls), _OPTIONS)
         self.waiter, self._process = waiter, os.getpid()
         self.closed = False
-        self._lock = threading.Lock()
+        self._lock = threading.RLock()  # the collector may withdraw a call while it is held
         self._stream: JoinedStream | None = None
-        self._shared: dict[tuple[str, bytes], Any] = {}
+        self._shared: dict[tuple[str, bytes], tuple[Any, set[Slot]]] = {}
         self._finalizer: weakref.finalize[[], Channel] = weakref.finalize(self, lambda: None)
 
     def infer(self, request: Request, deadline: Deadline) -> Attempt:
@@ -78,10 +78,19 @@ class Channel:
         """A call that changes nothing, so that all who ask the same at once can share it."""
         key = method, message.SerializeToString()
         with self._lock:
-            self._shared = {key: call for key, call in self._shared.items() if not call.done()}
-            if (call := self._shared.get(key)) is None:
-                call = self._shared[key] = self._unary(*key, None)
-        return self._slot_for(call), lambda: None
+            self._shared = {key: x for key, x in self._shared.items() if not x[0].done()}
+            if key not in self._shared:
+                self._shared[key] = self._unary(*key, None), set()
+            call, askers = self._shared[key]
+            askers.add(slot := self._slot_for(call))
+
+        def withdraw() -> None:
+            with self._lock:
+                askers.discard(slot)
+                if not askers:
+                    call.cancel()
+
+        return slot, withdraw
 
     def close(self) -> None:
         with self._lock:

@@ -20,3 +20,7 @@ def error_of(call: grpc.Call) -> SnoekError:
     ):
         return Disconnected(f"No connection to the server: {details}")
     return error_for(code, details)
+
+
+def unreadable(error: Exception) -> SnoekError:
+    return SnoekError(f"The server's answer cannot be read: {error!r}")

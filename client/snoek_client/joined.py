@@ -1,15 +1,20 @@
-"""The stream that small calls share. Those that are waiting when it is free form one message."""
+"""The stream that small calls share. Those that are waiting when it is free form one message.
+
+It takes no lock, because the collector may withdraw an abandoned call in any thread, at any point.
+Whoever pops a call from the one dict of open calls is the one that ends it.
+"""
 
 import itertools
 import os
 import threading
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from queue import SimpleQueue
 from typing import Any
 
 import grpc
 
-from snoek_client.errors import Disconnected, error_of
+from snoek_client.errors import Disconnected, error_of, unreadable
 from snoek_client.request import Head, Request
 from snoek_client.waiting import Slot, Waiter
 from snoek_proto import InvalidInput, SnoekError, Unavailable, grpc_codec
@@ -19,6 +24,7 @@ from snoek_proto.statuses import error_for
 
 _FEWEST_CALLS = 24  # that are worth the cost of a message of their own
 _MOST_CALLS = 256  # well under the size of a queue
+_STOP = 0
 
 
 class JoinedStream:
@@ -26,60 +32,56 @@ class JoinedStream:
 
     def __init__(self, open: Callable[[Iterator[bytes]], Any], waiter: Waiter) -> None:
         self._waiter = waiter
-        self._lock = threading.Lock()
-        self._ids = itertools.count()
-        self._slots: dict[int, Slot] = {}  # of the calls that are still wanted
-        self._unsent: dict[int, tuple[Request, float | None]] = {}
-        self._withdrawn: list[int] = []
+        self._ids = itertools.count(1)
+        self._open: dict[int, tuple[Slot, Request, float | None]] = {}
+        self._outbox: SimpleQueue[int] = (
+            SimpleQueue()
+        )  # an id to start, or its negative to withdraw
         self._ended, self._process = False, os.getpid()
-        self._wake: SimpleQueue[bool] = SimpleQueue()
         answers = open(self._messages())  # grpcio draws them in a thread of its own
         threading.Thread(target=self._receive, args=[answers], name="snoek", daemon=True).start()
 
     def send(self, request: Request, timeout: float | None, slot: Slot) -> int | None:
-        """The call's id, or None if the stream has ended."""
-        with self._lock:
-            if self._ended:
-                return None
-            if not self._unsent:
-                if os.getpid() != self._process:  # a fork leaves the threads behind
-                    return None
-                self._wake.put(True)
-            id = next(self._ids)
-            self._slots[id], self._unsent[id] = slot, (request, timeout)
+        """The call's id, or None if the stream has ended, or its threads were left in a fork."""
+        self._open[id := next(self._ids)] = slot, request, timeout
+        dead = self._ended or os.getpid() != self._process
+        if dead and self._open.pop(id, None) is not None:
+            return None
+        self._outbox.put(id)
         return id
 
     def withdraw(self, id: int) -> None:
-        with self._lock:
-            if self._slots.pop(id, None) is not None and self._unsent.pop(id, None) is None:
-                self._withdrawn.append(id)
-                self._wake.put(True)
+        if self._open.pop(id, None):
+            self._outbox.put(-id)
 
     def stop_sending(self) -> None:
-        """Safe in a finalizer, since it takes no lock."""
-        self._wake.put(False)
+        self._outbox.put(_STOP)
 
     def _messages(self) -> Iterator[bytes]:
-        while self._wake.get():
-            while self._unsent or self._withdrawn:
-                yield self._next_message()
+        while (id := self._outbox.get()) != _STOP:
+            if message := self._message_from(id):
+                yield message
 
-    def _next_message(self) -> bytes:
+    def _message_from(self, id: int) -> bytes:
+        message, size = pb.Calls(), 0
         groups: dict[tuple[Head, float | None], tuple[list[int], list[bytes]]] = {}
-        size = 0
-        with self._lock:
-            message = pb.Calls(withdrawn=self._withdrawn[:_MOST_CALLS])
-            del self._withdrawn[:_MOST_CALLS]
-            # With half of the open calls in each, the server works on one while we read the other.
-            most = min(max(_FEWEST_CALLS, -(-len(self._slots) // 2)), _MOST_CALLS)
-            for id in list(itertools.islice(self._unsent, most)):
-                request, timeout = self._unsent.pop(id)
+        # With half of the open calls in each, the server works on one while we read the other.
+        room = min(max(_FEWEST_CALLS, (len(self._open) + 1) // 2), _MOST_CALLS)
+        while True:
+            if id < 0:
+                message.withdrawn.append(-id)
+            elif call := self._open.get(id):
+                _, request, timeout = call
                 if (group := groups.get(key := (request.head, timeout))) is None:
                     group = groups[key] = [], []
                 group[0].append(id)
                 group[1].extend(request.contents or ())
-                if (size := size + request.size) > MESSAGE_BYTES:
-                    break
+                size += request.size
+            if not (room := room - 1) or size > MESSAGE_BYTES or self._outbox.empty():
+                break
+            if (id := self._outbox.get()) == _STOP:
+                self.stop_sending()
+                break
         for (head, timeout), (ids, contents) in groups.items():
             added = message.groups.add(ids=ids, request=head.message, timeout=timeout)
             added.request.raw_input_contents.extend(contents)
@@ -88,23 +90,24 @@ class JoinedStream:
     def _receive(self, answers: Any) -> None:
         failure: SnoekError = Disconnected("The server ended the stream.")
         try:
-            for wire in answers:
-                if self._deliver(pb.Answers.FromString(wire)):
-                    failure = Unavailable("The server is stopping.")
-                    break
-                del wire  # or an idle stream would hold its last reply
+            if any(map(self._deliver, answers)):
+                failure = Unavailable("The server is stopping.")
         except grpc.RpcError:
             failure = error_of(answers)
         except Exception as error:
-            failure = SnoekError(f"The server's answer cannot be read: {error}")
+            failure = unreadable(error)
+        self._ended = True
         answers.cancel()
         self.stop_sending()
-        with self._lock:
-            self._ended = True
-            slots, self._slots, self._unsent, self._withdrawn = self._slots, {}, {}, []
-        self._waiter.deliver((slot, type(failure)(*failure.args)) for slot in slots.values())
+        slots = []
+        with suppress(KeyError):
+            while True:
+                slots.append(self._open.popitem()[1][0])
+        self._waiter.deliver((slot, failure) for slot in slots)
 
-    def _deliver(self, message: pb.Answers) -> bool:
+    def _deliver(self, wire: bytes) -> bool:
+        """Says whether it is the server's last message."""
+        message = pb.Answers.FromString(wire)
         outcomes: list[tuple[int, object]] = [
             (x.id, error_for(grpc.StatusCode[x.code], x.message)) for x in message.failures
         ]
@@ -112,11 +115,10 @@ class JoinedStream:
             reply, ids = group.reply, group.ids[:]
             writable = list(map(bytearray, reply.raw_output_contents[:]))
             calls = read_group(grpc_codec.output_headers(reply), writable, len(ids))
-            if any(isinstance(outputs, InvalidInput) for outputs in calls):
+            if InvalidInput in map(type, calls):
                 raise ValueError("its contents do not fit its shapes")
-            outcomes += zip(ids, zip(calls, itertools.repeat(reply.model_version)), strict=True)
-        with self._lock:
-            take = self._slots.pop
-            wanted = [(slot, x) for id, x in outcomes if (slot := take(id, None)) is not None]
-        self._waiter.deliver(wanted)
+            versions = itertools.repeat(reply.model_version)
+            outcomes += zip(ids, zip(calls, versions, strict=False), strict=True)
+        take = self._open.pop
+        self._waiter.deliver([(call[0], x) for id, x in outcomes if (call := take(id, None))])
         return message.last

@@ -5,7 +5,7 @@ from typing import Any
 
 import grpc
 
-from snoek_client.errors import error_of
+from snoek_client.errors import error_of, unreadable
 from snoek_client.request import Answer, Request
 from snoek_proto import SnoekError, grpc_codec
 from snoek_proto import messages as pb
@@ -33,4 +33,4 @@ def receive(call: Any) -> Answer | SnoekError:
         return error_of(call)
     except Exception as error:
         call.cancel()
-        return SnoekError(f"The server's answer cannot be read: {error}")
+        return unreadable(error)

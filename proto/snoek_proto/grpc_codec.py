@@ -24,7 +24,7 @@ REFUSED = ("retry-after", "1")
 Raw = bytes | memoryview
 
 _MAX_PARAMETERS = 256
-_MAX_REPLY_BYTES = 2**31 - 2**20  # protobuf's limit, less room for the other fields
+_MAX_REPLY_BYTES = 2**31 - 2**27  # protobuf's limit, less room for the other fields
 _RAW = "raw contents"
 _CONTENTS_FIELDS = {
     DataType.BOOL: "bool_contents",

@@ -48,6 +48,14 @@ def test_a_large_call_with_several_tensors(client):
     assert_identical(client.submit("echo", {"x": x}).fetch()["y"], x)
 
 
+def test_text_of_any_length(client):
+    for text in ("é\0", "é" * MESSAGE_BYTES):
+        y = client.infer("echo_BYTES", {"x": [[text, b"", b"ok"]]})["y"]
+        assert y.tolist() == [[text.encode(), b"", b"ok"]]
+    with pytest.raises(InvalidInput, match="bytes or strings, got int"):
+        client.infer("echo_BYTES", {"x": [["a", 1]]})
+
+
 def test_lists_and_float64_take_the_models_types(client):
     assert_identical(client.infer("echo", {"x": [[1, 2.0]]})["y"], X)
     assert_identical(client.infer("echo", {"x": X.astype(np.float64)})["y"], X)
@@ -225,6 +233,15 @@ def test_a_client_leaves_no_threads(server, closed):
         del client
         gc.collect()
     until(lambda: set(threading.enumerate()) <= before)
+
+
+def test_a_client_that_was_forked_says_so(server, monkeypatch):
+    with Client(server.grpc_address) as client:
+        client.infer("echo", {"x": X})
+        monkeypatch.setattr("os.getpid", lambda: 0)
+        with pytest.raises(SnoekError, match="does not survive a fork"):
+            client.infer("echo", {"x": X})
+        monkeypatch.undo()
 
 
 @pytest.mark.parametrize("name", ["Client", "Ticket", "Sequence"])

@@ -231,6 +231,13 @@ def test_a_broken_stream_ends_with_its_reason(one_thread, method, messages, says
     assert says in details
 
 
+@pytest.mark.parametrize("method", [ORDERED, JOINED], ids=["ordered", "joined"])
+def test_the_size_limit_holds_after_inflation(one_thread, method):
+    with stream(one_thread, method, compression=grpc.Compression.Gzip) as call:
+        call.send(bytes(MAX_REQUEST_BYTES + 1))
+        assert ending(call)[0] is Code.RESOURCE_EXHAUSTED
+
+
 def test_pieces_may_cross_from_one_tensor_to_the_next(one_thread):
     inputs = {"x": floats([1, 2], [3, 4], [5, 6]), "k": np.array(2, np.float32)}
     with stream(one_thread, PIECEWISE) as call:
