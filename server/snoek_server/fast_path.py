@@ -83,6 +83,7 @@ class FastPath(HttpToolsProtocol):
         "_parsing",
         "_service",
         "_turn",
+        "_unwanted",
         "_work",
     )
 
@@ -94,10 +95,15 @@ class FastPath(HttpToolsProtocol):
         self._work: Work | asyncio.Task[None] | None = None  # what to cancel if the caller leaves
         self._held: list[bytes] = []  # part of a usual request, or what came behind a whole one
         self._missing = 0  # bytes of that part
+        self._unwanted = 0  # bytes still to come of a request that has been refused
         self._answered = 0.0
         self._closing = False
 
     def data_received(self, data: bytes) -> None:
+        if self._unwanted:
+            data, self._unwanted = data[self._unwanted :], max(self._unwanted - len(data), 0)
+            if not data:
+                return
         if self._busy or self._held:
             self._held.append(data)
             self._missing -= len(data)
@@ -207,10 +213,13 @@ class FastPath(HttpToolsProtocol):
             super().data_received(self._take_held())
 
     def _await_rest(self, head: Head, data: bytes, missing: int) -> None:
-        if self._service.has_room(*head.model, head.binary_size):
-            self._held, self._missing = [data], missing
+        try:
+            self._service.check_room(*head.model, head.binary_size)
+        except Exception as error:  # under overload most requests end here, so it must be cheap
+            self._unwanted = missing
+            self._refuse(error)
         else:
-            super().data_received(data)  # which refuses it, and skips the rest of it
+            self._held, self._missing = [data], missing
 
     async def _answer_at_length(self, request: InferRequest, reply: InferReply) -> None:
         try:

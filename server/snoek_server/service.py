@@ -10,7 +10,7 @@ from importlib.metadata import version as package_version
 from math import inf
 from typing import Any
 
-from snoek_proto import DataType, InvalidInput, SnoekError, TensorInfo, TensorsInfo, Unavailable
+from snoek_proto import DataType, InvalidInput, TensorInfo, TensorsInfo, Unavailable
 from snoek_proto.inference import CLASSES, Array, InferReply, InferRequest, size_of
 from snoek_server.classification import classes_wanted
 from snoek_server.parameters import options_of
@@ -123,13 +123,6 @@ class Service:
 
     def inputs_of(self, name: str, version: str) -> TensorsInfo:
         return self._queue(name, version).model.inputs
-
-    def has_room(self, name: str, version: str, size: int) -> bool:
-        try:
-            self._queue(name, version).check_room(size)
-        except SnoekError:
-            return False
-        return True
 
     def check_room(self, name: str, version: str, size: int) -> TensorsInfo:
         """Refuse a request that cannot be queued, before it is read. Returns what to read it by."""
