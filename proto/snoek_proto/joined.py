@@ -47,10 +47,28 @@ def read_group(
     return tensors
 
 
+def read_stack(
+    headers: Sequence[TensorHeader], raws: Sequence[bytes], calls: int
+) -> dict[str, Array] | None:
+    """Each tensor, with a first axis for the calls. None leaves them to `read_group`."""
+    stacked = {}
+    for index, header in enumerate(headers):
+        column = raws[index :: len(headers)]
+        if len(raws) != calls * len(headers) or not _are_plain(header, column):
+            return None
+        stacked[header.name] = np.ndarray((calls, *header.shape), header.dtype, b"".join(column))
+    return stacked
+
+
+def _are_plain(header: TensorHeader, raws: Sequence[Any]) -> bool:
+    """Whether they are numbers of the right size, which is all there is to check of numbers."""
+    dtype = header.dtype
+    return dtype.kind in "iuf" and set(map(len, raws)) == {header.size * dtype.itemsize}
+
+
 def _read_column(header: TensorHeader, raws: Sequence[Any]) -> list[Array]:
-    """One tensor of every call. For numbers, the size is all there is to check."""
     shape, dtype = header.shape, header.dtype
-    if dtype.kind in "iuf" and set(map(len, raws)) == {header.size * dtype.itemsize}:
+    if _are_plain(header, raws):
         return [np.ndarray(shape, dtype, raw) for raw in raws]
     return [from_raw(header, raw) for raw in raws]
 

@@ -12,7 +12,7 @@ from snoek_proto import grpc_codec
 from snoek_proto import messages as pb
 from snoek_proto.grpc_codec import SERVICE, SNOEK_SERVICE
 from snoek_proto.inference import MAX_REQUEST_BYTES
-from snoek_proto.joined import MAX_CALLS
+from snoek_proto.joined import MAX_CALLS, read_group
 from tests.server.harness import PATIENCE, Server
 from tests.server.scheduled import (
     BRIEF,
@@ -207,6 +207,39 @@ def test_a_bad_member_of_a_group_fails_alone(one_thread):
     assert "needs 4 bytes, got 3" in found[1].message
     assert "of 2 calls, got 1" in found[3].message == found[4].message
     assert "'timeout' needs" in found[5].message
+
+
+def test_a_large_group_of_a_light_model_gives_each_call_its_own_answer(server):
+    """Such a group may be run as one stack, once the model's cost is known."""
+    rng, count = np.random.default_rng(0), 16
+
+    def ask(model, columns):
+        group = request(model, {name: x[0] for name, x in columns.items()})
+        for index in range(1, count):
+            group.raw_input_contents.extend(x[index].tobytes() for x in columns.values())
+        call.send(pb.Calls(groups=[{"ids": range(count), "request": group}]))
+        found = {}
+        while len(found) < count:
+            message = next(call)
+            found |= {failure.id: failure.code for failure in message.failures}
+            for x in message.groups:
+                raws = x.reply.raw_output_contents[:]
+                outputs = read_group(grpc_codec.output_headers(x.reply), raws, len(x.ids))
+                found |= dict(zip(x.ids, outputs, strict=True))
+        return [found[id] for id in range(count)]
+
+    with stream(server, JOINED) as call:
+        for _ in range(20):
+            a, b = rng.random((2, count, 3, 2), np.float32)
+            found = ask("pair", {"a": a, "b": b})
+            np.testing.assert_array_equal([x["sum"] for x in found], a + b)
+            np.testing.assert_array_equal([x["product"] for x in found], a * b)
+            k = rng.integers(2, size=count).astype(np.float32)
+            found = ask("scale", {"x": a, "k": k})
+            np.testing.assert_array_equal([x["y"] for x in found], a * k[:, None, None])
+            ids = rng.integers(rng.choice([3, 4]), size=(count, 1))
+            due = ["INVALID_ARGUMENT" if x == 3 else {"y": 10 + 10 * x} for x in ids.ravel()]
+            assert ask("lookup", {"ids": ids}) == due
 
 
 ADD = request("add", {"x": floats(1, 2)})

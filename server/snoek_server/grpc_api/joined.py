@@ -3,58 +3,18 @@
 import asyncio
 import math
 from collections import deque
-from dataclasses import dataclass, field
 from functools import partial
 
 from snoek_proto import DeadlineExceeded, InvalidInput, grpc_codec
 from snoek_proto import messages as pb
 from snoek_proto.inference import InferReply, InferRequest, by_name
-from snoek_proto.joined import MAX_CALLS, MESSAGE_BYTES, Layout, layout_of, read_group
-from snoek_server.failures import explain
+from snoek_proto.joined import MAX_CALLS, MESSAGE_BYTES, read_group, read_stack
+from snoek_server.grpc_api.answers import Answers
 from snoek_server.grpc_api.calls import Context, parse
 from snoek_server.grpc_api.stream import MAX_UNSENT, MAX_UNSENT_BYTES, Stream
 from snoek_server.service import Service, Work
 
-
-@dataclass(slots=True)
-class _Draft:
-    """A message that answers are still added to."""
-
-    message: pb.Answers = field(default_factory=pb.Answers)
-    groups: dict[tuple[str, str, str, Layout], tuple[list[int], list[bytes]]] = field(
-        default_factory=dict
-    )
-    calls: int = 0
-    size: int = 0
-
-    def add(self, id: int, outcome: InferReply | Exception) -> None:
-        if isinstance(outcome, InferReply):
-            try:
-                self._add_reply(id, outcome)
-            except Exception as error:
-                return self.add(id, error)
-        else:
-            status, text = explain(outcome)
-            self.message.failures.add(id=id, code=status.grpc.name, message=text)
-        self.calls += 1
-        return None
-
-    def serialized(self) -> bytes:
-        for group, (ids, raws) in zip(self.message.groups, self.groups.values(), strict=True):
-            group.ids.extend(ids)
-            group.reply.raw_output_contents.extend(raws)
-        return self.message.SerializeToString()
-
-    def _add_reply(self, id: int, reply: InferReply) -> None:
-        raws = grpc_codec.contents_of(reply.outputs)
-        key = reply.model_name, reply.model_version, reply.id, layout_of(reply.outputs)
-        if (group := self.groups.get(key)) is None:
-            grpc_codec.reply_head(reply, self.message.groups.add().reply)
-            group = self.groups[key] = [], []
-            self.size += len(reply.id)
-        group[0].append(id)
-        group[1].extend(raws)
-        self.size += sum(map(len, raws))
+_LEAST_STACK = 8  # calls; fewer gain more from sharing a batch with other groups
 
 
 class JoinedStream(Stream):
@@ -62,7 +22,7 @@ class JoinedStream(Stream):
         super().__init__(service, context)
         self._open: dict[int, Work] = {}
         self._timers: dict[int, asyncio.TimerHandle] = {}
-        self._drafts: deque[_Draft] = deque()
+        self._drafts: deque[Answers] = deque()
 
     def accept(self, wire: bytes) -> None:
         message = parse(pb.Calls, wire)
@@ -97,6 +57,7 @@ class JoinedStream(Stream):
 
     def _start(self, group: pb.Calls.Group) -> None:
         ids, message, timeout = group.ids[:], group.request, group.timeout
+        model, version = message.model_name, message.model_version
         if len(set(ids)) < len(ids) or not self._open.keys().isdisjoint(ids):
             raise InvalidInput("Two calls that are open at once have the same id.")
         try:
@@ -104,13 +65,23 @@ class JoinedStream(Stream):
                 raise InvalidInput(f"'timeout' needs a number of seconds from 0 up, got {timeout}.")
             head = grpc_codec.decode_head(message)
             named = by_name("input", ((x.name, x) for x in grpc_codec.input_headers(message)))
-            calls = read_group(list(named.values()), message.raw_input_contents[:], len(ids))
+            headers, raws = list(named.values()), message.raw_input_contents[:]
+            if (
+                len(ids) >= _LEAST_STACK
+                and self.service.takes_stacks(model, version)
+                and (stacked := read_stack(headers, raws, len(ids)))
+            ):
+                first = {name: array[0, ...] for name, array in stacked.items()}
+                like = InferRequest(first, head.outputs, head.parameters, head.id)
+                if reply := self.service.answer_stack(model, version, like, stacked):
+                    self._draft().add_stack(ids, reply)
+                    return
+            calls = read_group(headers, raws, len(ids))
         except Exception as error:
             for id in ids:
                 self._ended(id, error)
             return
 
-        model, version = message.model_name, message.model_version
         deadline = timeout or self.context.time_remaining()
         start, ended, later = self.service.start, self._ended, asyncio.get_running_loop().call_later
         for id, inputs in zip(ids, calls, strict=True):
@@ -128,11 +99,13 @@ class JoinedStream(Stream):
 
     def _ended(self, id: int, outcome: InferReply | Exception) -> None:
         self._close(id)
-        drafts = self._drafts
-        if not drafts or drafts[-1].size > MESSAGE_BYTES:
-            drafts.append(_Draft())
+        self._draft().add(id, outcome)
+
+    def _draft(self) -> Answers:
+        if not self._drafts or self._drafts[-1].size > MESSAGE_BYTES:
+            self._drafts.append(Answers())
             self.changed.set()
-        drafts[-1].add(id, outcome)
+        return self._drafts[-1]
 
     def _expire(self, id: int, seconds: float) -> None:
         self._withdraw(id)
