@@ -71,3 +71,15 @@ def test_the_aio_client(server):
     (first, _), (_, error), (last, _) = asyncio.run(main())
     assert (first.as_numpy("y"), last.as_numpy("y")) == (10, 30)
     assert "out of range" in error.message()
+
+
+def test_classification_and_statistics(server):
+    with triton.InferenceServerClient(server.grpc_address) as client:
+        before = client.get_inference_statistics("echo_FP32").model_stats[0]
+        best = [triton.InferRequestedOutput("y", class_count=2)]
+        reply = client.infer("echo_FP32", inputs(floats([0.1, 0.9, 0.5])), outputs=best)
+        after = client.get_inference_statistics("echo_FP32").model_stats[0]
+        everything = client.get_inference_statistics().model_stats
+    assert reply.as_numpy("y").tolist() == [[b"0.900000:1", b"0.500000:2"]]
+    assert after.inference_stats.success.count == before.inference_stats.success.count + 1
+    assert {("add", "9"), ("add", "10")} < {(x.name, x.version) for x in everything}
