@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
-from statistics import mean, median
+from statistics import NormalDist, mean, median
 from time import perf_counter, sleep
 
 import grpc
@@ -21,16 +21,20 @@ from snoek_engine import WorkerConfig, create_worker, load_model
 from snoek_proto import grpc_codec
 from snoek_proto.inference import MAX_REQUEST_BYTES
 
-CASES = [("resnet50", 4, ["binary"]), ("minilm", 32, ["binary", "JSON"])]
 ECHO = "g (float[N] x) => (float[N] y) { y = Identity(x) }"
 TOTAL = "g (float[N] x) => (float y) { y = ReduceSum<keepdims = 0>(x) }"
 
 
 def report_models(models: Path, seconds: float) -> None:
-    print("| Model | Format | The engine alone, ms | Through the server, ms | Added |")
+    print("| Requests | Format | The engine alone, ms | Through the server, ms | Added |")
     print("|---|---|--:|--:|--:|")
-    for name, count, forms in CASES:
-        path, feeds = models / name / "1/model.onnx", _rows(models / name, count)
+    cases = [
+        ("resnet50", "one image", _rows(models / "resnet50", 4), ["binary"]),
+        ("minilm", "8 to 128 tokens", _sentences(), ["binary", "JSON"]),
+        ("minilm", "short sentences", _rows(models / "minilm", 32), ["binary", "JSON"]),
+    ]
+    for name, what, feeds, forms in cases:
+        path = models / name / "1/model.onnx"
         with (
             create_worker(load_model(path), "cpu", WorkerConfig(threads=1)) as worker,
             _serving(path, feeds[0]) as (_, connection),
@@ -52,7 +56,7 @@ def report_models(models: Path, seconds: float) -> None:
                     turns.append((alone, mean(map(connection.timed, messages))))
                 alone, served = 1000 * np.median(turns, 0)
                 added = median(b / a - 1 for a, b in turns)
-                print(f"| `{name}` | {form} | {alone:.2f} | {served:.2f} | {added:.1%} |")
+                print(f"| `{name}`, {what} | {form} | {alone:.2f} | {served:.2f} | {added:.1%} |")
 
 
 def report_large() -> None:
@@ -99,6 +103,16 @@ def _unary(address: str, feed: Feed) -> float:
             call(wire)
             times.append(perf_counter() - start)
     return median(times)
+
+
+def _sentences() -> list[Feed]:
+    """Random tokens. Lengths of text are roughly log-normal: here the median is 30."""
+    rng, spread = np.random.default_rng(0), NormalDist(np.log(30), 0.6)
+    lengths = np.exp([spread.inv_cdf((i + 0.5) / 64) for i in range(64)]).clip(8, 128).astype(int)
+    return [
+        {"input_ids": ids, "attention_mask": ids * 0 + 1, "token_type_ids": ids * 0}
+        for ids in (rng.integers(1000, 20000, (1, length)) for length in rng.permutation(lengths))
+    ]
 
 
 def _rows(folder: Path, count: int) -> list[Feed]:

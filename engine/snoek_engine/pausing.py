@@ -1,8 +1,7 @@
 """Interrupt a run from another thread: to lend its core to other work, or to abandon it."""
 
+import ctypes
 from collections.abc import Callable
-
-import numpy as np
 
 
 class Pause:
@@ -11,14 +10,14 @@ class Pause:
     def __init__(self, handler: Callable[[], None]) -> None:
         """The run's own thread calls `handler`, which may block, or raise to end the run."""
         self._handler = handler
-        self._flag = np.zeros(1, np.int64)
-        self.address: int = self._flag.ctypes.data
+        self._flag = ctypes.c_int64()
+        self.address = ctypes.addressof(self._flag)
 
     def request(self) -> None:
-        self._flag[0] = 1
+        self._flag.value = 1
 
     def honour(self) -> None:
         """Called by the run, wherever it can stop."""
-        if self._flag[0]:
-            self._flag[0] = 0
+        if self._flag.value:
+            self._flag.value = 0
             self._handler()

@@ -5,6 +5,7 @@ import threading
 from collections.abc import Coroutine, Iterator
 from concurrent.futures import Future
 from contextlib import contextmanager, suppress
+from queue import SimpleQueue
 from typing import Any, Self
 
 import numpy as np
@@ -39,7 +40,9 @@ class WorkerPool:
         self._executable = self._prepare(model)
         self.model = self._executable.model
         self._idle: list[Any] = []  # a stack: the arena that was used last is the warmest
-        self._free = threading.Semaphore(self.size)
+        self._free: SimpleQueue[None] = SimpleQueue()  # a semaphore, at a tenth of the cost
+        for _ in range(self.size):
+            self._free.put(None)
         self._accepted = 0
         self._closed = False
         self._changed = threading.Condition()
@@ -113,15 +116,18 @@ class WorkerPool:
 
     @contextmanager
     def _workspace(self) -> Iterator[Any]:
-        with self._free:
+        self._free.get()
+        workspace = None
+        try:
             try:
                 workspace = self._idle.pop()
             except IndexError:
                 workspace = self._executable.workspace()
-            try:
-                yield workspace
-            finally:
+            yield workspace
+        finally:
+            if workspace is not None:
                 self._idle.append(workspace)
+            self._free.put(None)
 
 
 def _zeros(info: TensorInfo) -> Array:

@@ -18,7 +18,14 @@ from snoek_proto.inference import InferReply, InferRequest
 from snoek_proto.rest_codec import decode_request, encode_reply
 from snoek_proto.rest_stacks import Stack, sort_into_stacks
 from snoek_server.http_body import Bodies, is_modest
-from snoek_server.http_heads import MAX_HEAD_BYTES, Head, head_text, success_head, usual_head
+from snoek_server.http_heads import (
+    MAX_HEAD_BYTES,
+    Head,
+    head_text,
+    success_head,
+    usual_head,
+    without_upgrade,
+)
 from snoek_server.rest_api import failure_response
 from snoek_server.service import Service, Work
 
@@ -124,7 +131,7 @@ class FastPath(HttpToolsProtocol):
             or (head := usual_head(text)) is None
             or (missing := head.body_size - len(body)) < 0
         ):
-            super().data_received(data)
+            super().data_received(data if behind else without_upgrade(text) + found + body)
         elif missing:
             self._await_rest(head, data, missing)
         elif len(body) > _SMALL_BYTES:

@@ -5,20 +5,17 @@ A thread would not do for JSON: a parser holds the GIL from the first byte to th
 
 import asyncio
 import math
-import signal
 import zlib
-from collections.abc import Callable, Mapping
-from typing import Any, TypeVar
+from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
-from anyio import to_process
 from fastapi import Request
 
 from snoek_proto import InvalidInput, TensorsInfo, TooLarge, Unavailable, rest_codec
 from snoek_proto.inference import MAX_REQUEST_BYTES, InferReply, InferRequest
 from snoek_proto.rest_codec import Body, Buffer
-
-T = TypeVar("T")
+from snoek_server.helper import Helper
 
 # The event loop reads or writes this much in a few milliseconds.
 MODEST_BYTES = 2**20
@@ -32,7 +29,7 @@ _GZIP_OR_ZLIB = zlib.MAX_WBITS | 32
 class Bodies:
     def __init__(self) -> None:
         self._in_flight = 0
-        self._helper = asyncio.Lock()  # one at a time, since a parse can take over a gigabyte
+        self._helper = Helper()  # only one, since a parse can take over a gigabyte
 
     async def read(self, http: Request, contract: TensorsInfo) -> InferRequest:
         """Content-Type is ignored, because real clients omit it or get it wrong."""
@@ -54,7 +51,7 @@ class Bodies:
     async def write(self, reply: InferReply, request: InferRequest) -> Body:
         if is_modest(reply, request):
             return rest_codec.encode_reply(reply, request)
-        text, raws = await self._elsewhere(_encode, reply, request.without_inputs())
+        text, raws = await self._helper.call(_encode, reply, request.without_inputs())
         return text, [memoryview(raw) for raw in raws]
 
     async def _decode(self, body: Buffer, http: Request, contract: TensorsInfo) -> InferRequest:
@@ -66,17 +63,15 @@ class Bodies:
             len(body) > MODEST_BYTES
             or len(inflated := _inflate(body, encoding, MODEST_BYTES)) > MODEST_BYTES
         ):
-            return await self._elsewhere(_decode, np.asarray(body), encoding, json_length, contract)
+            return await self._helper.call(
+                _decode, np.asarray(body), encoding, json_length, contract
+            )
         if len(inflated) <= MODEST_BYTES:
             return rest_codec.decode_request(inflated, json_length, contract)
         if rest_codec.json_size(len(body), json_length) > MODEST_BYTES:
-            return await self._elsewhere(_decode, np.asarray(body), "", json_length, contract)
+            return await self._helper.call(_decode, np.asarray(body), "", json_length, contract)
         # Numbers are only viewed, but strings are split one by one, in Python.
         return await asyncio.to_thread(rest_codec.decode_request, body, json_length, contract)
-
-    async def _elsewhere(self, function: Callable[..., T], *arguments: Any) -> T:
-        async with self._helper:
-            return await to_process.run_sync(_undisturbed, function, *arguments)
 
     def _check_room(self) -> None:
         if self._in_flight > MAX_BYTES_IN_FLIGHT:
@@ -103,13 +98,6 @@ def is_modest(reply: InferReply, request: InferRequest) -> bool:
         if values + count <= MODEST_VALUES or not request.wants_binary(name):
             values += count
     return values <= MODEST_VALUES
-
-
-def _undisturbed(function: Callable[..., T], *arguments: Any) -> T:
-    """In the helper process, which must finish its request when the server is told to stop."""
-    for number in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(number, signal.SIG_IGN)  # it ends when its input does
-    return function(*arguments)
 
 
 def _decode(

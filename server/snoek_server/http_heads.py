@@ -15,6 +15,7 @@ from snoek_server.http_body import MODEST_BYTES, binary_size
 MAX_HEAD_BYTES = 4096
 
 _ROUTE = re.compile(r"/v2/models/([^/]+)(?:/versions/([^/]+))?/infer")
+_UPGRADE = re.compile(rb"(?i)\r\nupgrade: *h2c(?=\r\n|\Z)")
 _UNUSUAL_HEADERS = {"content-encoding", "expect", "transfer-encoding", "upgrade"}
 _HEADS_KEPT = 1024
 
@@ -70,6 +71,11 @@ def usual_head(text: bytes) -> Head | None:
         return None
     json_length = head.headers.get(JSON_LENGTH_HEADER.lower())
     return Head((route[1], route[2] or ""), size, binary_size(head.headers), json_length)
+
+
+def without_upgrade(text: bytes) -> bytes:
+    """Java's client offers HTTP/2 by default, and httptools drops the body of such a request."""
+    return _UPGRADE.sub(b"", text)
 
 
 @lru_cache(_HEADS_KEPT)

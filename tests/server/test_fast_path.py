@@ -140,6 +140,13 @@ def test_requests_that_overtake_a_run_are_answered_in_order(server):
         assert [json.loads(connection.read()[2])["id"] for _ in range(9)] == [*"012345678"]
 
 
+def test_an_offer_of_http_2_is_declined_and_the_request_answered(server):
+    offer = {"Connection": "Upgrade, HTTP2-Settings", "HTTP2-Settings": "AA", "Upgrade": "h2c"}
+    for _ in range(2):
+        reply = server.http.post(ECHO, content=request(), headers=offer)
+        assert reply.json()["outputs"] == [tensor("y")]
+
+
 def test_a_request_inside_a_body_is_only_a_body(server):
     inner = message(ECHO, request(id="inner"))
     outer = message("/v2/models/nope/infer", inner)

@@ -57,10 +57,9 @@ def test_large_mistakes_are_explained(server, body, says):
 
 def helper_of(server):
     assert server.http.post(ECHO, content=LARGE).status_code == 200
-    pid = server.process.pid
-    if not (children := Path(f"/proc/{pid}/task/{pid}/children")).exists():
-        pytest.skip("needs Linux's list of children")
-    (helper,) = children.read_text().split()
+    if not (lists := [*Path(f"/proc/{server.process.pid}/task").glob("*/children")]):
+        pytest.skip("needs Linux's lists of children")
+    (helper,) = " ".join(map(Path.read_text, lists)).split()
     return int(helper)
 
 
@@ -82,7 +81,12 @@ def test_others_are_served_while_json_just_under_the_limit_is_parsed(server):
 
 def test_a_helper_that_died_is_replaced(server):
     os.kill(helper := helper_of(server), signal.SIGKILL)
-    until(lambda: not Path(f"/proc/{helper}").exists())
+    until(
+        lambda: (
+            ") Z " in Path(f"/proc/{helper}/stat").read_text()
+            and len([*Path(f"/proc/{helper}/task").iterdir()]) == 1
+        )
+    )
     assert helper_of(server) != helper
 
 

@@ -1,9 +1,9 @@
 """A batch on its way through a worker, which the event loop can pause, resume and abandon."""
 
 import asyncio
-import threading
 import time
 from collections.abc import Callable, Sequence
+from queue import SimpleQueue
 
 from snoek_engine import BatchingPool, Pause
 from snoek_server.scheduling.job import Job, Outputs
@@ -32,7 +32,7 @@ class Run:
         self.yielding = self.abandoned = False
         self._loop = asyncio.get_running_loop()
         self._pause = Pause(self._wait)
-        self._resumed = threading.Semaphore(0)
+        self._resumed: SimpleQueue[None] = SimpleQueue()  # a semaphore that is cheap to make
         self._callers = len(jobs)
         for job in jobs:
             job.on_leave = self._one_left
@@ -43,13 +43,13 @@ class Run:
 
     def resume(self) -> None:
         self.yielding, self.since = False, time.monotonic()
-        self._resumed.release()
+        self._resumed.put(None)
 
     def abandon(self) -> None:
         """End it at its next chance, even if it is paused."""
         self.abandoned = True
         self._pause.request()
-        self._resumed.release()
+        self._resumed.put(None)
 
     def compute(self, pool: BatchingPool) -> Sequence[Outputs | Exception]:
         """In a worker's thread. Gives no outcomes if it is abandoned."""
@@ -64,7 +64,7 @@ class Run:
     def _wait(self) -> None:
         if not self.abandoned:
             self._loop.call_soon_threadsafe(self._on_pause, self)
-            self._resumed.acquire()
+            self._resumed.get()
         if self.abandoned:
             raise _Abandoned
 
