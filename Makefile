@@ -6,7 +6,7 @@ MODELS ?= examples/models
 BIN = $(VENV)/bin
 INSTALL = $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable
 
-.PHONY: serve test lint format benchmark corpus gpu clients proto constraints
+.PHONY: serve test lint format benchmark benchmark-serving corpus gpu clients proto constraints
 
 serve: $(VENV)/.installed
 	$(BIN)/snoek serve "$(MODELS)"
@@ -26,6 +26,10 @@ format: $(VENV)/.installed-dev
 
 benchmark: $(VENV)/.installed
 	$(BIN)/python -m benchmarks
+
+# Beside other servers. It needs wrk. See docs/serving-benchmarks.md.
+benchmark-serving: $(VENV)/.installed
+	$(BIN)/python -m benchmarks.serving
 
 # The real models that tests run.
 corpus: $(VENV)/.installed

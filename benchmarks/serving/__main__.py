@@ -20,7 +20,7 @@ def main() -> None:
     parser.add_argument("--models", type=Path, default=HERE / "models", metavar="DIR")
     parser.add_argument("--peers", nargs="*", choices=PEERS, default=PEERS)
     parser.add_argument("--rounds", type=int, default=3, help="of every server (default: 3)")
-    parser.add_argument("--seconds", type=int, default=2, help="of each load (default: 2)")
+    parser.add_argument("--seconds", type=int, default=2, help="of each crowd (default: 2)")
     options = parser.parse_args()
     parts, models = options.parts or PARTS, options.models.resolve()
     if unknown := set(parts) - set(PARTS):

@@ -66,8 +66,8 @@ def _measure(
             with ThreadPoolExecutor(8) as threads:  # at once, so that batching is checked too
                 np.testing.assert_allclose([*threads.map(ask, feeds)], expected, atol=1e-4)
         _load(server, form, feeds, CROWD, 1)
-        for connections in (1, CROWD):
-            yield (setup, form, connections), _load(server, form, feeds, connections, seconds)
+        for connections, time_given in (1, 1), (CROWD, seconds):
+            yield (setup, form, connections), _load(server, form, feeds, connections, time_given)
 
 
 def wait_for(server: Running, call: Callable[[], object]) -> None:

@@ -28,11 +28,11 @@ class Setup(NamedTuple):
         return f"{self.server}, {batching.get(self.max_batch, f'batches of {self.max_batch}')}"
 
 
-# No peer has one setting that is best for both a lone caller and a crowd, so each gets several.
+# No peer has one setting that is best for both a lone caller and a crowd, so each gets both.
 SETUPS = [
     Setup("Snoek", None, ("JSON", "binary", "plain JSON", "gRPC", "gRPC stream", *SDK_WAYS)),
-    *(Setup("Mosec", size, ("lists",)) for size in (1, 32, 64)),
-    *(Setup("Triton", size, ("JSON", "gRPC", "gRPC stream")) for size in (1, 32, 64)),
+    *(Setup("Mosec", size, ("lists",)) for size in (1, 64)),
+    *(Setup("Triton", size, ("JSON", "gRPC", "gRPC stream")) for size in (1, 64)),
     Setup("FastAPI", 1, ("lists",)),
 ]
 

@@ -52,7 +52,7 @@ class _Request(msgspec.Struct, Generic[_Data], gc=False):
     id: str | None = None
 
 
-parse_flat_numbers = msgspec.json.Decoder(_Request[list[int | float]]).decode
+parse_numbers = msgspec.json.Decoder(_Request[list[int | float | list[int | float]]]).decode
 
 
 def decode_request(
@@ -63,7 +63,7 @@ def decode_request(
     message: _Request[Any]
     read: Callable[[TensorHeader, Any], Array]
     try:  # most requests are so, and their values then need no second look
-        message, read = parse_flat_numbers(text), from_numbers
+        message, read = parse_numbers(text), from_numbers
     except (msgspec.DecodeError, ValueError, RecursionError):
         message, read = _parse_anything(bytes(text)), from_values
 

@@ -5,19 +5,19 @@ decoded as any other is, and the rest are only shown to be like it.
 """
 
 import struct
-from collections.abc import Hashable, Iterator, Sequence
-from itertools import repeat, starmap
+from collections.abc import Hashable, Iterable, Iterator, Sequence
+from itertools import chain, repeat, starmap
 from typing import Any, Generic, TypeVar
 
 import msgspec
 import numpy as np
 import orjson
 
-from snoek_proto.errors import InvalidInput
+from snoek_proto.contracts import TensorsInfo
 from snoek_proto.header import TensorHeader
 from snoek_proto.inference import Array, InferReply, InferRequest
 from snoek_proto.raw import to_raw
-from snoek_proto.rest_codec import decode_request, lay_out, parse_flat_numbers, split
+from snoek_proto.rest_codec import decode_request, lay_out, parse_numbers, split
 from snoek_proto.values import each_to_json
 
 Source = TypeVar("Source", bound=tuple[Any, ...])  # a body, its JSON length, and what else suits
@@ -27,7 +27,8 @@ _serialize = msgspec.msgpack.Encoder().encode  # to compare; unlike ==, it tells
 
 
 class Stack(Generic[Source]):
-    def __init__(self, rows: list[list[Any]]) -> None:
+    def __init__(self, rows: list[list[Any]], contract: TensorsInfo) -> None:
+        self._contract = contract
         sources, self._ids, self._binaries, *self._columns = zip(*rows, strict=True)
         self.sources: Sequence[Source] = sources
 
@@ -37,7 +38,7 @@ class Stack(Generic[Source]):
         if count == 1:
             return None
         try:
-            like = decode_request(*self.sources[0][:2])
+            like = decode_request(self.sources[0][0], self.sources[0][1], self._contract)
             for (name, array), column in zip(like.inputs.items(), self._columns, strict=True):
                 if (packer := TensorHeader.of(name, array).packer) is None:
                     return None
@@ -47,9 +48,9 @@ class Stack(Generic[Source]):
                 elif column[0] is None:
                     return None
                 else:
-                    raw = b"".join(starmap(packer.pack, column))
+                    raw = b"".join(starmap(packer.pack, _flattened(column)))
                 stacked[name] = np.ndarray((count, *array.shape), array.dtype, raw)
-        except (InvalidInput, OverflowError, TypeError, struct.error):
+        except (OverflowError, TypeError, ValueError, struct.error):
             return None
         return like, stacked
 
@@ -69,7 +70,7 @@ class Stack(Generic[Source]):
                 raw, size = to_raw(header, stacked), one.nbytes
                 raws.append([raw[x * size : (x + 1) * size] for x in range(len(stacked))])
             else:
-                texts.append(each_to_json(header, stacked))
+                texts.append(each_to_json(header, stacked, like.plain))
         text, _ = lay_out(first, like, _GAP, lambda *_: _GAP)
         form = text.replace(b"%", b"%%").replace(_GAP, b"%b")
         ids = [orjson.dumps(id) if id else b'""' for id in self._ids]
@@ -77,23 +78,36 @@ class Stack(Generic[Source]):
         return zip(filled, zip(*raws, strict=True) if raws else repeat(()), strict=False)
 
 
-def sort_into_stacks(sources: Sequence[Source]) -> list[Stack[Source]]:
+def sort_into_stacks(sources: Sequence[Source], contract: TensorsInfo) -> list[Stack[Source]]:
     """Every request is in one stack, if need be alone."""
     stacks: dict[Hashable, list[list[Any]]] = {}
     for source in sources:
         key: Hashable
         try:
             text, binary = (source[0], b"") if source[1] is None else split(*source[:2])
-            message: Any = parse_flat_numbers(text)
+            message: Any = parse_numbers(text)
             row, message.id = [source, message.id, binary], None
-            for tensor in message.inputs:
-                row.append(tensor.data)  # the plain form stops here
-                tensor.data = None
+            if isinstance(tensors := message.inputs, dict):
+                row += tensors.values()
+                message.inputs = {name: len(data) for name, data in tensors.items()}
+            else:
+                for tensor in tensors:
+                    row.append(tensor.data)
+                    tensor.data = None
             key = _serialize(message), len(binary)
-        except (msgspec.MsgspecError, AttributeError, OverflowError, RecursionError, ValueError):
+        except (msgspec.MsgspecError, OverflowError, RecursionError, ValueError):
             row, key = [source, None, b""], len(stacks)
         if key in stacks:
             stacks[key].append(row)
         else:
             stacks[key] = [row]
-    return [Stack(rows) for rows in stacks.values()]
+    return [Stack(rows, contract) for rows in stacks.values()]
+
+
+def _flattened(column: Sequence[Any]) -> Iterable[Iterable[Any]]:
+    """Each request's numbers. Packing counts them, and refuses any list that is left among them."""
+    if not (column[0] and isinstance(column[0][0], list)):
+        return column
+    if len({*map(len, column)}) > 1 or len({*map(len, chain.from_iterable(column))}) > 1:
+        raise ValueError("They are not nested alike.")
+    return map(chain.from_iterable, column)

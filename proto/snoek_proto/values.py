@@ -45,8 +45,8 @@ def from_values(header: TensorHeader, data: object) -> Array:
     return array.reshape(header.shape)
 
 
-def from_numbers(header: TensorHeader, values: list[int | float]) -> Array:
-    """As `from_values`, and much faster, for a flat list that is known to hold only numbers."""
+def from_numbers(header: TensorHeader, values: list[Any]) -> Array:
+    """As `from_values`, for lists known to hold only numbers. A flat one is much faster."""
     if (packer := header.packer) is not None and len(values) == header.size:
         try:
             return np.ndarray(header.shape, header.dtype, packer.pack(*values))
@@ -73,12 +73,14 @@ def to_json(header: TensorHeader, array: Array, nested: bool = False) -> bytes:
     return orjson.dumps(careful, None, orjson.OPT_SERIALIZE_NUMPY)
 
 
-def each_to_json(header: TensorHeader, stacked: Array) -> list[bytes]:
+def each_to_json(header: TensorHeader, stacked: Array, nested: bool) -> list[bytes]:
     """As `to_json`, for each of the tensors along the first axis."""
-    rows = np.ascontiguousarray(stacked).reshape(len(stacked), header.size)
-    if header.size and (text := _directly(header, rows)):
-        return text[1:-1].replace(b"],", b"] ").split()
-    return [to_json(header, row) for row in rows]
+    shape = header.shape if nested else (header.size,)
+    tensors = np.ascontiguousarray(stacked).reshape(len(stacked), *shape)
+    if shape and header.size and (text := _directly(header, tensors)):
+        end = b"]" * len(shape)
+        return text[1:-1].replace(end + b",", end + b" ").split()
+    return [to_json(header, tensors[place, ...], nested) for place in range(len(tensors))]
 
 
 def _directly(header: TensorHeader, array: Array) -> bytes | None:

@@ -50,7 +50,7 @@ class Turn:
             if len(same) == 1 or not self._service.takes_stacks(*model):
                 _start_each(same)
                 continue
-            for stack in sort_into_stacks(same):
+            for stack in sort_into_stacks(same, self._service.inputs_of(*model)):
                 try:
                     if self._answer(model, stack):
                         continue
@@ -121,17 +121,18 @@ class FastPath(HttpToolsProtocol):
             data = self._take_held()
 
         # Replies go out in order, and no faster than the caller reads them.
-        behind = self._parsing or (self.cycle and not self.cycle.response_complete)
+        if self._parsing or (self.cycle and not self.cycle.response_complete):
+            super().data_received(data)
+            return
         text, found, body = data.partition(b"\r\n\r\n")
         if (
-            behind
-            or self.flow.write_paused
+            self.flow.write_paused
             or not found
             or len(text) > MAX_HEAD_BYTES
             or (head := usual_head(text)) is None
             or (missing := head.body_size - len(body)) < 0
         ):
-            super().data_received(data if behind else without_upgrade(text) + found + body)
+            super().data_received(without_upgrade(text) + found + body)
         elif missing:
             self._await_rest(head, data, missing)
         elif len(body) > _SMALL_BYTES:
@@ -202,13 +203,14 @@ class FastPath(HttpToolsProtocol):
         self._busy, self._work, transport = False, None, self.transport
         if transport.is_closing():
             return
-        head = head or success_head(len(text), sum(map(len, raws)) if raws else None)
+        binary = sum(map(len, raws)) if raws else None
+        head = head or success_head(len(text), binary)
         if self._closing:
             head = head[:-2] + b"connection: close\r\n\r\n"
-        if raws or len(text) > _SMALL_BYTES:
+        if len(text) + (binary or 0) > _SMALL_BYTES:
             transport.writelines((head, text, *raws))
         else:
-            transport.write(head + text)
+            transport.write(b"".join((head, text, *raws)) if raws else head + text)
         if self._closing:
             transport.close()
             return

@@ -12,9 +12,11 @@ import numpy as np
 import pytest
 
 from snoek_engine import BackendType, BatchingPool
-from snoek_proto import DataType, rest_codec
+from snoek_proto import DataType, TensorsInfo, rest_codec
+from snoek_proto.header import TensorHeader
 from snoek_proto.inference import InferReply
 from snoek_proto.rest_stacks import sort_into_stacks
+from snoek_proto.values import each_to_json, to_json
 from snoek_server.backends import Hardware
 from snoek_server.discovery import find_models
 from snoek_server.repository import Repository
@@ -110,6 +112,10 @@ def pair(a, b, order=1):
     return request(*[tensor("a", data=a), tensor("b", data=b)][::order])
 
 
+def plain(*tensors):
+    return [request(inputs={"x": data}) for data in tensors]
+
+
 def scaled(k):
     return request(tensor(), tensor("k", shape=[], data=[k]))
 
@@ -146,7 +152,14 @@ TOGETHER = {  # with whether they are all stacked
     "a bad parameter": ("log", [x(1, 2, parameters={"priority": -1})] * 2, False),
     "an unknown output": ("log", [x(1, 2, outputs=["z"])] * 2, False),
     "classes": ("log", [x(1, 2, **RANKED), x(4, 3, **RANKED)], False),
-    "plain": ("log", [request(inputs={"x": [n, 2]}) for n in (1, 3)], False),
+    "nested": ("log", [x([1, 2]), x([3, 4])], True),
+    "nested and flat": ("log", [x([1, 2]), x(3, 4)], False),
+    "flat and nested": ("log", [x(1, 2), x([3, 4]), x([3], [4])], False),
+    "nested wrongly": ("log", [x([1, 2]), x([3], [4])], False),
+    "plain": ("log", plain([1, 2], [3, 4]), True),
+    "plain, nested": ("log", plain([[1, 2], [3, 4]], [[5, 6], [0, -8]]), True),
+    "plain, ragged": ("log", plain([[1, 2], [3, 4]], [[5], [6, 7, 8]]), False),
+    "plain, one axis": ("lookup", [request(inputs={"ids": [n]}) for n in (0, 1)], True),
     "no rows": ("log", [request(tensor(shape=[0, 2], data=[]))] * 2, False),
     "a shared input": ("scale", [scaled(2), scaled(3)], False),
     "rows that mix": ("normalized", each("x", "FP32", 1, 2), False),
@@ -203,7 +216,7 @@ def test_random_stacks_are_read_and_written_as_their_members_are(datatype, wishe
             request(tensor(**fields, data=np.ravel(array).tolist()), id=str(id), **wishes)
             for id, array in enumerate(arrays)
         ]
-        (stack,) = sort_into_stacks([(body, None) for body in bodies])
+        (stack,) = sort_into_stacks([(body, None) for body in bodies], TensorsInfo())
         like, stacked = stack.read()
         assert_identical(stacked["x"], np.stack(arrays))
         written = stack.write(InferReply("m", "1", stacked), like)
@@ -211,3 +224,7 @@ def test_random_stacks_are_read_and_written_as_their_members_are(datatype, wishe
             own = rest_codec.decode_request(body)
             expected = rest_codec.encode_reply(InferReply("m", "1", own.inputs, own.id), own)
             assert (text, [*raws]) == expected
+        header = TensorHeader.of("x", arrays[0])
+        assert each_to_json(header, stacked["x"], True) == [
+            to_json(header, x, True) for x in arrays
+        ]

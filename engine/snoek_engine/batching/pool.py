@@ -149,6 +149,10 @@ class BatchingPool(WorkerPool):
     def _joined(self, requests: Sequence[Request], workspace: Any) -> list[Sequence[Array]]:
         if workspace.pause is not None:
             workspace.pause.honour()
+        if len(requests) == 1:  # sorting and joining would take longer than a small run
+            shared = [self._run_one(requests[0], workspace)]
+            self._count(requests[0].rows)
+            return shared
         groups: dict[Hashable, list[Request]] = {}
         for request in requests:
             groups.setdefault(request if request.form is None else request.form, []).append(request)
@@ -165,10 +169,13 @@ class BatchingPool(WorkerPool):
             shares.update(
                 zip(group, share_out(outputs, group, self.verdict.output_axes), strict=True)
             )
+        self._count(sum(x.rows for x in joined))
+        return [shares[request] for request in requests]
+
+    def _count(self, rows: int) -> None:
         with self._counting:
             self.runs += 1
-            self.rows += sum(x.rows for x in joined)
-        return [shares[request] for request in requests]
+            self.rows += rows
 
     def _run_one(self, request: Request, workspace: Any) -> Sequence[Array]:
         inputs = dict(zip(self._input_names, request.arrays, strict=True))
