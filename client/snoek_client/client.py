@@ -1,6 +1,6 @@
 """The client's logic. blocking.py offers the same to threads."""
 
-from collections.abc import AsyncGenerator, AsyncIterable, Iterable
+from collections.abc import AsyncGenerator, AsyncIterable, Awaitable, Callable, Iterable
 from functools import partial
 from typing import ClassVar, Self
 
@@ -8,7 +8,7 @@ from snoek_client.channel import Channel, Tls
 from snoek_client.connection import Connection, ModelMetadata
 from snoek_client.conversion import Inputs
 from snoek_client.pipeline import pipeline
-from snoek_client.request import Request, target_of, version_text
+from snoek_client.request import Answer, Request, target_of, version_text
 from snoek_client.sequence import AsyncSequence
 from snoek_client.ticket import AsyncTicket
 from snoek_client.waiting import Deadline, Tasks, Waiter
@@ -42,6 +42,8 @@ class AsyncClient:
     ) -> None:
         channel = Channel(address, api_key, tls, self._waiter)
         self._connection = Connection(channel, timeout, retry_seconds)
+        self._infer: Callable[[Request, Deadline], Awaitable[Answer]]
+        self._infer = partial(self._connection.persist, channel.infer)
 
     async def infer(
         self,
@@ -60,8 +62,7 @@ class AsyncClient:
         its kind.
         """
         connection, target = self._connection, target_of(model, version, outputs, seed, priority)
-        deadline = connection.deadline(timeout)
-        return (await connection.send(target, inputs, deadline, connection.infer))[0]
+        return (await connection.send(target, inputs, connection.deadline(timeout), self._infer))[0]
 
     def map(
         self,
@@ -100,8 +101,9 @@ class AsyncClient:
         async def submit(request: Request, deadline: Deadline) -> AsyncTicket:
             message = pb.SubmitRequest(idempotency_key=idempotency_key)
             request.write(message.request)
-            start = partial(connection.channel.call, "Submit", message, deadline)
-            reply = await connection.persist(start, deadline, repeatable=bool(idempotency_key))
+            reply = await connection.call(
+                "Submit", message, deadline, repeatable=idempotency_key != ""
+            )
             return self.ticket(reply.ticket)
 
         return await connection.send(target, inputs, connection.deadline(), submit)

@@ -13,7 +13,7 @@ from google.protobuf.message import Message
 from snoek_client.channel import Attempt, Channel
 from snoek_client.conversion import Inputs, Types, convert
 from snoek_client.errors import CLOSED, Disconnected
-from snoek_client.request import Answer, Request, Target
+from snoek_client.request import Request, Target
 from snoek_client.waiting import Deadline
 from snoek_proto import InvalidInput, SnoekError, TensorsInfo, Unavailable
 from snoek_proto import messages as pb
@@ -76,11 +76,10 @@ class Connection:
                 raise
         return await how(Request(target, convert(inputs, types)), deadline)
 
-    def infer(self, request: Request, deadline: Deadline) -> Awaitable[Answer]:
-        return self.persist(partial(self.channel.infer, request, deadline), deadline)
-
-    def call(self, method: str, message: Message, deadline: Deadline) -> Awaitable[Any]:
-        return self.persist(partial(self.channel.call, method, message, deadline), deadline)
+    def call(
+        self, method: str, message: Message, deadline: Deadline, *, repeatable: bool = True
+    ) -> Awaitable[Any]:
+        return self.persist(partial(self.channel.call, method), message, deadline, repeatable)
 
     async def tidy(self, method: str, message: Message) -> None:
         """Free something on the server that would otherwise expire by itself."""
@@ -90,9 +89,9 @@ class Connection:
 
     async def persist(
         self,
-        start: Callable[[], Attempt],
+        start: Callable[[T, Deadline], Attempt],
+        message: T,
         deadline: Deadline,
-        *,
         repeatable: bool = True,
         begun: Attempt | None = None,
     ) -> Any:
@@ -105,7 +104,7 @@ class Connection:
             try:
                 if not (repeatable or self._reached):
                     await self._reach(deadline)
-                return await self.outcome(begun or start(), deadline)
+                return await self.outcome(begun or start(message, deadline), deadline)
             except Unavailable as error:
                 self._reached, begun = False, None
                 give_up = give_up or time.monotonic() + self._retry_seconds
@@ -143,4 +142,4 @@ class Connection:
 
     def _contract(self, model: str, version: str, deadline: Deadline) -> Awaitable[Any]:
         message = pb.ModelMetadataRequest(name=model, version=version)
-        return self.persist(partial(self.channel.ask, "ModelContract", message), deadline)
+        return self.persist(lambda x, _: self.channel.ask("ModelContract", x), message, deadline)

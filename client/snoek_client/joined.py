@@ -7,6 +7,7 @@ Whoever pops a call from the one dict of open calls is the one that ends it.
 import itertools
 import os
 import threading
+import time
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from queue import SimpleQueue
@@ -37,6 +38,7 @@ class JoinedStream:
         self._outbox: SimpleQueue[int] = (
             SimpleQueue()
         )  # an id to start, or its negative to withdraw
+        self._answered = 0  # by the latest message
         self._ended, self._process = False, os.getpid()
         answers = open(self._messages())  # grpcio draws them in a thread of its own
         threading.Thread(target=self._receive, args=[answers], name="snoek", daemon=True).start()
@@ -44,7 +46,7 @@ class JoinedStream:
     def send(self, request: Request, timeout: float | None, slot: Slot) -> int | None:
         """The call's id, or None if the stream has ended, or its threads were left in a fork."""
         self._open[id := next(self._ids)] = slot, request, timeout
-        dead = self._ended or os.getpid() != self._process
+        dead = self._ended or (self._outbox.empty() and os.getpid() != self._process)
         if dead and self._open.pop(id, None) is not None:
             return None
         self._outbox.put(id)
@@ -59,6 +61,11 @@ class JoinedStream:
 
     def _messages(self) -> Iterator[bytes]:
         while (id := self._outbox.get()) != _STOP:
+            # Threads that were just answered may be about to call again. Let them, while they do.
+            waiting = -1
+            while waiting < (waiting := self._outbox.qsize()) < self._answered - 1:
+                time.sleep(0)
+            self._answered = 0
             if message := self._message_from(id):
                 yield message
 
@@ -103,7 +110,7 @@ class JoinedStream:
         with suppress(KeyError):
             while True:
                 slots.append(self._open.popitem()[1][0])
-        self._waiter.deliver((slot, failure) for slot in slots)
+        self._waiter.deliver([(slot, failure) for slot in slots])
 
     def _deliver(self, wire: bytes) -> bool:
         """Says whether it is the server's last message."""
@@ -119,6 +126,6 @@ class JoinedStream:
                 raise ValueError("its contents do not fit its shapes")
             versions = itertools.repeat(reply.model_version)
             outcomes += zip(ids, zip(calls, versions, strict=False), strict=True)
-        take = self._open.pop
+        self._answered, take = len(outcomes), self._open.pop
         self._waiter.deliver([(call[0], x) for id, x in outcomes if (call := take(id, None))])
         return message.last

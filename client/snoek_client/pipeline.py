@@ -2,7 +2,6 @@
 
 from collections import deque
 from collections.abc import AsyncGenerator, AsyncIterable, Iterable
-from functools import partial
 from typing import Any
 
 from snoek_client.channel import Attempt
@@ -45,8 +44,7 @@ async def pipeline(
             else:
                 request, deadline, attempt = ahead.popleft()
                 size -= request.size
-                again = partial(start, request, deadline)
-                outputs, _ = await connection.persist(again, deadline, begun=attempt)
+                outputs, _ = await connection.persist(start, request, deadline, begun=attempt)
                 yield outputs
     finally:
         for *_, (_, withdraw) in ahead:

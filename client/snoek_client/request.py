@@ -4,8 +4,6 @@ from collections.abc import Iterable, Mapping
 from functools import lru_cache
 from numbers import Integral
 
-import numpy as np
-
 from snoek_proto import InvalidInput, TooLarge, grpc_codec
 from snoek_proto import messages as pb
 from snoek_proto.header import header_of
@@ -64,8 +62,9 @@ class Request:
         head = self.head = _head(target, layout_of(arrays))
         self.contents: list[bytes] | None = None
         if head.small_numbers:
-            self.contents = list(map(np.ndarray.tobytes, arrays.values()))
-            self.size = head.whole_size
+            self.contents, self.size = [], head.whole_size
+            for array in arrays.values():
+                self.contents.append(array.tobytes())
             return
         self.views = grpc_codec.views_of(arrays)
         self.size = head.size + sum(map(len, self.views))

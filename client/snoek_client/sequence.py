@@ -3,7 +3,6 @@
 import secrets
 import threading
 from collections.abc import Iterable
-from functools import partial
 from typing import Self
 
 from snoek_client.connection import Connection
@@ -69,11 +68,10 @@ class AsyncSequence:
         await self.close()
 
     async def _step(self, request: Request, deadline: Deadline) -> Answer:
-        start = partial(self._connection.channel.infer, request, deadline)
         self._in_doubt = self._started  # a first step does not depend on the state
         try:
             answer: Answer = await self._connection.persist(
-                start, deadline, repeatable=not self._started
+                self._connection.channel.infer, request, deadline, repeatable=not self._started
             )
         except (InvalidInput, NotFound, Unavailable) as error:
             self._in_doubt &= isinstance(error, Disconnected)  # a refusal changes nothing

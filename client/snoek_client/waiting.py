@@ -22,7 +22,7 @@ Slot = Any  # takes one call's outcome, which is never None
 class Waiter(Protocol):
     def slot(self) -> Slot: ...
 
-    def deliver(self, outcomes: Iterable[tuple[Slot, object]]) -> None:
+    def deliver(self, outcomes: list[tuple[Slot, object]]) -> None:
         """From any thread, once for each slot."""
 
     def wait(self, slot: Slot, seconds: float | None) -> Awaitable[Any]:
@@ -42,7 +42,7 @@ class Threads:
     def slot(self) -> _Latch:
         return _Latch()
 
-    def deliver(self, outcomes: Iterable[tuple[_Latch, object]]) -> None:
+    def deliver(self, outcomes: list[tuple[_Latch, object]]) -> None:
         for latch, outcome in outcomes:
             latch.outcome = outcome
             latch.lock.release()
@@ -54,15 +54,14 @@ class Threads:
 
 class Tasks:
     def slot(self) -> asyncio.Future[Any]:
-        return asyncio.get_running_loop().create_future()
+        return asyncio.Future()
 
-    def deliver(self, outcomes: Iterable[tuple[asyncio.Future[Any], object]]) -> None:
-        by_loop: dict[asyncio.AbstractEventLoop, list[tuple[asyncio.Future[Any], object]]] = {}
-        for pair in outcomes:
-            by_loop.setdefault(pair[0].get_loop(), []).append(pair)
-        for loop, pairs in by_loop.items():  # waking a loop costs more than a call
+    def deliver(self, outcomes: list[tuple[asyncio.Future[Any], object]]) -> None:
+        loops = {future.get_loop() for future, _ in outcomes}
+        for loop in loops:  # once each, since waking a loop costs more than a call
+            own = outcomes if len(loops) == 1 else [x for x in outcomes if x[0].get_loop() is loop]
             with suppress(RuntimeError):  # it is closed
-                loop.call_soon_threadsafe(_resolve, pairs)
+                loop.call_soon_threadsafe(_resolve, own)
 
     def wait(self, slot: asyncio.Future[Any], seconds: float | None) -> Awaitable[Any]:
         return slot if seconds is None else self._wait_for(slot, seconds)
