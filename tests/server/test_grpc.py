@@ -1,5 +1,7 @@
 """Messages that no client library would build, sent through Triton's own stubs."""
 
+import queue
+
 import grpc
 import numpy as np
 import pytest
@@ -12,6 +14,7 @@ from grpc_reflection.v1alpha.proto_reflection_descriptor_database import (
 from tritonclient.grpc import service_pb2, service_pb2_grpc
 
 from snoek_proto.inference import MAX_REQUEST_BYTES
+from tests.server.harness import PATIENCE
 
 
 @pytest.fixture
@@ -121,3 +124,16 @@ def test_reflection_gives_enough_to_make_a_call(channel):
     method = services["inference.GRPCInferenceService"].methods_by_name["ServerMetadata"]
     wire = channel.unary_unary("/inference.GRPCInferenceService/ServerMetadata")(b"")
     assert GetMessageClass(method.output_type).FromString(wire).name == "snoek"
+
+
+def test_a_call_that_never_sends_its_message_holds_up_no_other(channel, infer):
+    outbox = queue.SimpleQueue()
+    start = channel.stream_unary("/inference.GRPCInferenceService/ModelInfer")
+    silent = start.future(iter(outbox.get, None))
+    raws = [np.float32([n, n]).tobytes() for n in range(50)]
+    calls = [infer.future(request([raw]), timeout=PATIENCE) for raw in raws]
+    calls.pop(7).cancel()
+    raws.pop(7)
+    assert [call.result().raw_output_contents[0] for call in calls] == raws
+    assert silent.cancel()
+    outbox.put(None)

@@ -8,6 +8,7 @@ import grpc
 from snoek_proto.grpc_codec import SERVICE, SNOEK_SERVICE
 from snoek_proto.inference import MAX_REQUEST_BYTES
 from snoek_server.grpc_api import piecewise, standard, unary
+from snoek_server.grpc_api.arrivals import Arrivals
 from snoek_server.grpc_api.calls import Method
 from snoek_server.grpc_api.joined import JoinedStream
 from snoek_server.grpc_api.ordered import OrderedStream
@@ -27,9 +28,10 @@ _OPTIONS = [
 class GrpcServer:
     def __init__(self, service: Service) -> None:
         self._stopping: asyncio.Future[None] = asyncio.get_running_loop().create_future()
+        arrivals = Arrivals(f"/{SERVICE}/ModelInfer")
         stream = grpc.stream_stream_rpc_method_handler
         services: dict[str, dict[str, Method]] = {
-            SERVICE: unary.protocol_methods(service)
+            SERVICE: unary.protocol_methods(service, arrivals)
             | {"ModelStreamInfer": stream(OrderedStream.handler(service, self._stopping))},
             SNOEK_SERVICE: unary.snoek_methods(service)
             | {"JoinedInfer": stream(JoinedStream.handler(service, self._stopping))}
@@ -37,7 +39,7 @@ class GrpcServer:
             **standard.services(service, self._stopping),
         }
         handlers = [grpc.method_handlers_generic_handler(*entry) for entry in services.items()]
-        self._server = grpc.aio.server(handlers=handlers, options=_OPTIONS)
+        self._server = grpc.aio.server(handlers=[arrivals, *handlers], options=_OPTIONS)
 
     def add_insecure_port(self, address: str) -> int:
         return self._server.add_insecure_port(address)

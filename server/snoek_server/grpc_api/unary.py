@@ -7,11 +7,12 @@ from google.protobuf.message import Message
 from snoek_proto import NotFound, SnoekError, grpc_codec
 from snoek_proto import messages as pb
 from snoek_server.failures import explain
+from snoek_server.grpc_api.arrivals import Arrivals
 from snoek_server.grpc_api.calls import Context, Method, parse_request, unary, unary_bytes
 from snoek_server.service import Service
 
 
-def protocol_methods(service: Service) -> dict[str, Method]:
+def protocol_methods(service: Service, arrivals: Arrivals) -> dict[str, Method]:
     async def server_live(_: pb.ServerLiveRequest) -> Message:
         return pb.ServerLiveResponse(live=True)
 
@@ -37,6 +38,7 @@ def protocol_methods(service: Service) -> dict[str, Method]:
         return pb.ModelStatisticsResponse(**service.model_statistics(request.name, request.version))
 
     async def model_infer(wire: bytes, context: Context) -> bytes:
+        await arrivals.gathered()
         message, raws = parse_request(wire)
         model = message.model_name, message.model_version
         request, seconds = grpc_codec.decode_request(message, raws), context.time_remaining()
