@@ -66,13 +66,13 @@ class Dispatcher:
         free = len(self._running) < self._threads and queue.empty and not share.paused
         if not (free and queue.model.pool.can_join(first, first) and queue.is_brief(*extent)):
             return None
-        began = time.monotonic()
+        began, clock = time.monotonic(), time.thread_time()
         outcome = queue.model.pool.run_stack(stacked)
-        self._charge(share, seconds := time.monotonic() - began)
+        self._charge(share, computing := time.thread_time() - clock)
         if isinstance(outcome, Exception):
             return None
-        queue.timed(*extent, seconds)
-        queue.statistics.succeeded(count, rows, 0, seconds)
+        queue.timed(*extent, computing)
+        queue.statistics.succeeded(count, rows, 0, time.monotonic() - began)
         return outcome
 
     def close(self) -> None:
@@ -150,9 +150,9 @@ class Dispatcher:
             )
 
     def _run_here(self, share: _Share, jobs: Sequence[Job]) -> None:
-        began = time.monotonic()
+        began, clock = time.monotonic(), time.thread_time()
         outcomes = compute(share.queue.model.pool, jobs)
-        self._charge(share, seconds := time.monotonic() - began)
+        self._charge(share, seconds := time.thread_time() - clock)
         if _all_good(outcomes):
             share.queue.measured(jobs, seconds, seconds)
         share.queue.finish(jobs, outcomes, began)

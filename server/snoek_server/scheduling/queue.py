@@ -23,9 +23,9 @@ MOST_PASSED = 15  # urgent batches in a row, after which the oldest job has a tu
 NEW_SHARE = 0.25  # of the latest run, in an average of costs
 COSTS_KEPT = 4096
 
-# Handing a run to a thread costs the loop about the first. The second is each job's share of the
-# joining and splitting, which holds the GIL on any thread.
-HOP_SECONDS, JOB_SECONDS = 100e-6, 3e-6
+# Handing a run to a thread costs the loop about the first. The second allows for each job's joining
+# and splitting, which holds the GIL on any thread.
+HOP_SECONDS, JOB_SECONDS = 100e-6, 5e-6
 
 
 @dataclass(slots=True)
