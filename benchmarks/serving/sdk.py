@@ -39,6 +39,21 @@ def round_trip(address, model, inputs, repeats=15):
     return statistics.median(times)
 
 
+class Caller:
+    """One call at a time, with the methods of the HTTP load's connection."""
+
+    def __init__(self, client):
+        self._client = client
+
+    def ask(self, feed):
+        return next(iter(self._client.infer("model", feed).values())).ravel()
+
+    def timed(self, feed):
+        start = time.perf_counter()
+        self._client.infer("model", feed)
+        return time.perf_counter() - start
+
+
 def _until(feeds, seconds):
     """Each feed in turn, with the time at which it was drawn."""
     end = time.perf_counter() + seconds

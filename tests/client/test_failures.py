@@ -1,6 +1,7 @@
 """Deadlines, retries, restarts, keys and TLS."""
 
 import asyncio
+import itertools
 import socket
 from concurrent.futures import ThreadPoolExecutor
 
@@ -255,3 +256,24 @@ def test_tls(one_thread, tmp_path):
 def test_mistakes_in_the_settings(options, says):
     with pytest.raises(ValueError, match=says):
         Client(**options)
+
+
+def test_a_stop_under_load_leaves_no_call_hanging(tmp_path):
+    async def caller(client, number):
+        for step in itertools.count():
+            try:
+                assert (await client.infer("m", {"x": [[number, step]]}))["y"].tolist() == [
+                    [number, step]
+                ]
+            except Unavailable:
+                return step
+            if (number, step) == (0, 20):
+                server.process.terminate()
+
+    async def main():
+        async with AsyncClient(server.grpc_address, timeout=PATIENCE, retry_seconds=0) as client:
+            return await asyncio.gather(*(caller(client, number) for number in range(64)))
+
+    with Server(write_model(tmp_path / "m.onnx")) as server:
+        assert asyncio.run(main())[0] > 20
+        assert (server.process.wait(PATIENCE), server.errors) == (0, "")
