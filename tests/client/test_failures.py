@@ -4,6 +4,7 @@ import asyncio
 import itertools
 import socket
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 
 import grpc
 import numpy as np
@@ -260,15 +261,13 @@ def test_mistakes_in_the_settings(options, says):
 
 def test_a_stop_under_load_leaves_no_call_hanging(tmp_path):
     async def caller(client, number):
-        for step in itertools.count():
-            try:
-                assert (await client.infer("m", {"x": [[number, step]]}))["y"].tolist() == [
-                    [number, step]
-                ]
-            except Unavailable:
-                return step
-            if (number, step) == (0, 20):
-                server.process.terminate()
+        with suppress(Unavailable):
+            for step in itertools.count():
+                outputs = await client.infer("m", {"x": [[number, step]]})
+                assert outputs["y"].tolist() == [[number, step]]
+                if (number, step) == (0, 20):
+                    server.process.terminate()
+        return step
 
     async def main():
         async with AsyncClient(server.grpc_address, timeout=PATIENCE, retry_seconds=0) as client:
