@@ -10,7 +10,7 @@ from statistics import median
 
 import numpy as np
 
-from benchmarks.serving import grpc_load, http_load, sdk
+from benchmarks.serving import grpc_floor, grpc_load, http_load, sdk
 from benchmarks.serving.http_load import Feed, Result
 from benchmarks.serving.servers import Running, Setup, running
 from snoek_engine import create_worker, load_model
@@ -44,6 +44,13 @@ def report(folder: Path, setups: list[Setup], rounds: int, seconds: int) -> None
         p99 = median(x.p99_ms for x in crowd)
         spread = f"{rate:,.0f} ({least:,.0f} to {most:,.0f})"
         print(f"| {setup} | {form} | {latency:.3f} | {spread} | {p99:.1f} |")
+    with grpc_floor.running() as port:
+        one = [grpc_load.message(feeds[0])]
+        _, crowd, alone = (
+            grpc_load.closed_loop(port, False, one, n, seconds) for n in (CROWD, CROWD, 1)
+        )
+    figures = f"{alone.p50_ms:.3f} | {crowd.rate:,.0f} | {crowd.p99_ms:.1f}"
+    print(f"| grpcio alone, doing nothing | gRPC | {figures} |")
 
     ours, theirs = setups[0], [key for key in rates if key[0] != setups[0]]
     if rest := [key for key in theirs if "gRPC" not in key[1]]:

@@ -2,9 +2,9 @@
 
 import asyncio
 import threading
-from collections.abc import Coroutine, Iterator
+from collections.abc import Coroutine
 from concurrent.futures import Future
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from queue import SimpleQueue
 from typing import Any, Self
 
@@ -45,21 +45,24 @@ class WorkerPool:
             self._free.put(None)
         self._accepted = 0
         self._closed = False
-        self._changed = threading.Condition()
+        self._lock = threading.RLock()  # quicker to take than the condition around it
+        self._changed = threading.Condition(self._lock)
         self._background = Background(self.size)
 
     def execute_and_wait(self, inputs: Inputs, *, seed: int | None = None) -> dict[str, Array]:
         """Run the model in this thread, first waiting for a worker if all are busy."""
         executable = self._executable
         call = executable.check(by_name(self.model, inputs), executable.next_key(seed))
-        with self._accepting():
-            return self._run(call)
+        return self._run_accepted(call)
 
     def submit(self, inputs: Inputs, *, seed: int | None = None) -> Future[dict[str, Array]]:
         """Copy the inputs, queue a run, and return."""
         call = prepare(self._executable, by_name(self.model, inputs), seed)
-        with self._accepting():
+        self._accept()
+        try:
             return self._background.submit(lambda: self._run(call()))
+        finally:
+            self._answered()
 
     def execute(
         self, inputs: Inputs, *, seed: int | None = None
@@ -93,41 +96,51 @@ class WorkerPool:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    @contextmanager
-    def _accepting(self) -> Iterator[None]:
-        with self._changed:
+    def _accept(self) -> None:
+        """This and `_borrow` are plain calls: a context manager costs half of a small run."""
+        with self._lock:
             if self._closed:
                 raise RuntimeError("This pool is closed.")
             self._accepted += 1
-        try:
-            yield
-        finally:
-            with self._changed:
-                self._accepted -= 1
-                if self._closed:
-                    self._changed.notify_all()
+
+    def _answered(self) -> None:
+        with self._lock:
+            self._accepted -= 1
+            if self._closed:
+                self._changed.notify_all()
 
     def _prepare(self, model: Model) -> Executable:
         return Executable(model, self.backend, self.config)
 
-    def _run(self, call: Call) -> dict[str, Array]:
-        with self._workspace() as workspace:
-            return self._executable.by_name(self._executable.run(call, workspace))
+    def _run_accepted(self, call: Call) -> dict[str, Array]:
+        self._accept()
+        try:
+            return self._run(call)
+        finally:
+            self._answered()
 
-    @contextmanager
-    def _workspace(self) -> Iterator[Any]:
+    def _run(self, call: Call) -> dict[str, Array]:
+        workspace = self._borrow()
+        try:
+            return self._executable.by_name(self._executable.run(call, workspace))
+        finally:
+            self._give_back(workspace)
+
+    def _borrow(self) -> Any:
+        """A workspace, once one may be used."""
         self._free.get()
-        workspace = None
         try:
             try:
-                workspace = self._idle.pop()
+                return self._idle.pop()
             except IndexError:
-                workspace = self._executable.workspace()
-            yield workspace
-        finally:
-            if workspace is not None:
-                self._idle.append(workspace)
+                return self._executable.workspace()
+        except BaseException:
             self._free.put(None)
+            raise
+
+    def _give_back(self, workspace: Any) -> None:
+        self._idle.append(workspace)
+        self._free.put(None)
 
 
 def _zeros(info: TensorInfo) -> Array:

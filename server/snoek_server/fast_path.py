@@ -39,13 +39,10 @@ class Turn:
 
     def __init__(self, service: Service) -> None:
         self._service = service
-        self.arrivals: list[_Arrival] = []
+        self.arrivals: dict[tuple[str, str], list[_Arrival]] = defaultdict(list)  # by model
 
     def end(self) -> None:
-        arrivals, self.arrivals = self.arrivals, []
-        by_model: dict[tuple[str, str], list[_Arrival]] = defaultdict(list)
-        for arrival in arrivals:
-            by_model[arrival[2].model].append(arrival)
+        by_model, self.arrivals = self.arrivals, defaultdict(list)
         for model, same in by_model.items():
             if len(same) == 1 or not self._service.takes_stacks(*model):
                 _start_each(same)
@@ -142,7 +139,7 @@ class FastPath(HttpToolsProtocol):
             self._busy = True
             if not (arrivals := self._turn.arrivals):
                 self.loop.call_soon(self._turn.end)
-            arrivals.append((body, head.json_length, head, self))
+            arrivals[head.model].append((body, head.json_length, head, self))
 
     def on_message_begin(self) -> None:
         self._parsing = True
@@ -200,20 +197,19 @@ class FastPath(HttpToolsProtocol):
 
     def reply(self, text: bytes, raws: Sequence[memoryview], head: bytes = b"") -> None:
         """Without a `head`, it is a success."""
-        self._busy, self._work, transport = False, None, self.transport
-        if transport.is_closing():
+        self._busy, self._work = False, None
+        if (transport := self.transport).is_closing():
             return
         binary = sum(map(len, raws)) if raws else None
         head = head or success_head(len(text), binary)
         if self._closing:
-            head = head[:-2] + b"connection: close\r\n\r\n"
+            transport.writelines((head[:-2], b"connection: close\r\n\r\n", text, *raws))
+            transport.close()
+            return
         if len(text) + (binary or 0) > _SMALL_BYTES:
             transport.writelines((head, text, *raws))
         else:
             transport.write(b"".join((head, text, *raws)) if raws else head + text)
-        if self._closing:
-            transport.close()
-            return
         self._answered = time.monotonic()
         if self.timeout_keep_alive_task is None:
             self._close_if_idle_after(self.timeout_keep_alive)

@@ -2,8 +2,8 @@
 
 import re
 from collections.abc import Mapping
+from dataclasses import dataclass
 from functools import lru_cache
-from typing import NamedTuple
 from urllib.parse import unquote
 
 import httptools
@@ -20,7 +20,8 @@ _UNUSUAL_HEADERS = {"content-encoding", "expect", "transfer-encoding", "upgrade"
 _HEADS_KEPT = 1024
 
 
-class Head(NamedTuple):
+@dataclass(frozen=True, slots=True)
+class Head:
     model: tuple[str, str]  # its name and version
     body_size: int
     binary_size: int

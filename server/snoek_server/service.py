@@ -177,16 +177,17 @@ class Service:
         Their inputs, and the reply's outputs, are stacked along a new first axis. It gives None
         wherever any would wait, fail or need more than a plain run: then `start` each.
         """
-        if not self.takes_stacks(name, version) or any(
-            x.get(CLASSES) for x in like.outputs.values()
-        ):
+        if not self.takes_stacks(name, version):
             return None
         model = (queue := self._queues[name, version]).model
         try:
             options = options_of(like.parameters)
             if options.sequence_id or options.seed is not None:
                 return None
-            _check_outputs(model, like)
+            if like.outputs:
+                _check_outputs(model, like)
+                if any(wishes.get(CLASSES) for wishes in like.outputs.values()):
+                    return None
             outputs = self._scheduler.run_stack(queue, model.pool.request(like.inputs), stacked)
         except InvalidInput:
             return None

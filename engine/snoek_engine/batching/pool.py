@@ -101,22 +101,34 @@ class BatchingPool(WorkerPool):
         self, requests: Sequence[Request], pause: Pause | None = None
     ) -> list[Outcome]:
         """Each request's outputs, or its own error. Those that cannot join run one by one."""
-        with self._accepting(), self._workspace() as workspace:
+        self._accept()
+        try:
+            workspace = self._borrow()
             workspace.pause = pause
             try:
                 return self._isolating(requests, workspace)
             finally:
                 workspace.pause = None
+                self._give_back(workspace)
+        finally:
+            self._answered()
 
     def run_stack(self, stacked: Mapping[str, Array]) -> Outcome:
         """Run requests that can join, given as tensors with one more axis; the outputs have it too.
 
-        It costs far less than `run_together`, but all fail as one. It needs `stacks` to be true.
+        It costs far less than `run_together`, but all fail as one, and `max_rows` is the caller's
+        to keep. It needs `stacks` to be true.
         """
-        count = len(next(iter(stacked.values())))
-        joined = self.request({name: x.reshape(-1, *x.shape[2:]) for name, x in stacked.items()})
-        if isinstance(outcome := self.run_together([joined])[0], Exception):
-            return outcome
+        joined, count, rows = {}, 0, 0
+        for name, x in stacked.items():
+            count, rows = len(x), len(x) * x.shape[1]
+            joined[name] = x.reshape(rows, *x.shape[2:])
+        try:
+            call = self._executable.check(joined, self._executable.next_key(None))
+            outcome = self._run_accepted(call)
+        except Exception as error:
+            return error
+        self._count(rows)
         return {
             name: np.broadcast_to(x, (count, *x.shape))
             if axis is None

@@ -64,10 +64,12 @@ class Dispatcher:
         count = len(next(iter(stacked.values())))
         extent, share = (first, rows := count * first.rows, count), self._shares[queue]
         free = len(self._running) < self._threads and queue.empty and not share.paused
-        if not (free and queue.model.pool.can_join(first, first) and queue.is_brief(*extent)):
+        pool = queue.model.pool
+        fits = pool.can_join(first, first) and rows <= (pool.max_rows or rows)
+        if not (free and fits and queue.is_brief(*extent)):
             return None
         began, clock = time.monotonic(), time.thread_time()
-        outcome = queue.model.pool.run_stack(stacked)
+        outcome = pool.run_stack(stacked)
         self._charge(share, computing := time.thread_time() - clock)
         if isinstance(outcome, Exception):
             return None
