@@ -106,10 +106,16 @@ def insert(
     return node.outputs[0]
 
 
+def hand_over(old: ir.Value, new: ir.Value) -> None:
+    """Let a new value take an old one's place, with all that is known of it."""
+    new.name, new.type, new.shape = old.name, old.type, old.shape
+    new.meta.update(old.meta)
+    old.replace_all_uses_with(new, replace_graph_outputs=True)
+
+
 def substitute(node: ir.Node, result: ir.Value) -> None:
     """Use `result` for the node's output, and remove whatever that leaves unused."""
-    result.name, result.shape = node.outputs[0].name, node.outputs[0].shape
-    node.outputs[0].replace_all_uses_with(result, replace_graph_outputs=True)
+    hand_over(node.outputs[0], result)
     suspects = [node]
     while suspects:
         suspect = suspects.pop()

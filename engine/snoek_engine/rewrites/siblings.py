@@ -7,7 +7,7 @@ import onnx_ir as ir
 
 from snoek_engine.loading.pruning import remove
 from snoek_engine.operators import FUSED, attributes
-from snoek_engine.rewrites.editing import inputs, insert, new_constant
+from snoek_engine.rewrites.editing import hand_over, inputs, insert, new_constant
 
 
 def merge_siblings(graph: ir.Graph) -> None:
@@ -33,7 +33,5 @@ def _merge(layers: list[ir.Node]) -> None:
     split = ir.node("Split", [joined, sizes], {"axis": -1}, num_outputs=len(layers))
     first.prepend(split)
     for layer, part in zip(layers, split.outputs, strict=True):
-        old = layer.outputs[0]
-        part.name, part.type, part.shape = old.name, old.type, old.shape
-        old.replace_all_uses_with(part, replace_graph_outputs=True)
+        hand_over(layer.outputs[0], part)
         remove(layer)

@@ -10,6 +10,7 @@ from snoek_engine.backends.planned.staging import size_values
 from snoek_engine.loading.pruning import remove
 from snoek_engine.operators import FUSED, Array, attributes, definition
 from snoek_engine.operators.registry import operator
+from snoek_engine.rewrites.editing import hand_over
 
 MOST_NODES = 12  # each may bring two operands, and a kernel's arguments must fit in 4 KiB
 
@@ -70,9 +71,7 @@ def _replace(nodes: list[ir.Node]) -> None:
     named = [ir.Attr(name, ir.AttributeType.UNDEFINED, x) for name, x in held.items()]
     fused = ir.Node(FUSED, "Chain", given, named, name=last.name or made[-1].name)
     last.prepend(fused)
-    result, old = fused.outputs[0], made[-1]
-    result.name, result.type, result.shape = old.name, old.type, old.shape
-    old.replace_all_uses_with(result, replace_graph_outputs=True)
+    hand_over(made[-1], fused.outputs[0])
     for node in reversed(nodes):
         remove(node)
 
