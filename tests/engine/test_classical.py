@@ -310,7 +310,6 @@ def test_a_file_cannot_use_the_engines_own_operators():
         load_model(one_node("snoek", "Forest", X)[0])
 
 
-@pytest.mark.parametrize("backend", ["reference", "cpu"])
 def test_trees_take_no_rows_and_refuse_short_ones(backend):
     proto = onnx.load_from_string(regressor()[0])
     proto.graph.input[0].type.tensor_type.shape.dim[1].dim_param = "features"

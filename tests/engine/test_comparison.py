@@ -9,7 +9,7 @@ from snoek_engine.backends.cpu.lowering import elementwise
 from snoek_engine.backends.cpu.tape import Tape
 from snoek_engine.rewrites import patterns
 from tests.engine.graphs import assert_close, model_of, normal, worker_of
-from tests.engine.test_random_graphs import RandomGraph
+from tests.engine.random_graphs import RandomGraph
 
 rng = np.random.default_rng(0)
 X = normal(rng, 3, 8)
@@ -34,7 +34,7 @@ def test_backends_that_agree_give_the_usual_answer():
 @pytest.mark.parametrize("seed", range(20))
 def test_any_graph_can_be_cut_into_steps(seed):
     graph = RandomGraph(seed)
-    model = model_of("\n".join(graph.nodes), graph.inputs, graph.constants, graph.outputs)
+    model = graph.model(static=False)
     got = worker_of(model, compare_against="reference").execute_and_wait(graph.inputs)
     assert list(got) == graph.outputs
 

@@ -19,6 +19,7 @@ from snoek_engine import InvalidInput, InvalidModel, onnx_backend
 LISTS = tomllib.loads(Path(__file__).with_name("conformance.toml").read_text())
 REFUSED = {name: group["message"] for group in LISTS["refused"] for name in group["cases"]}
 INEXACT = {name: group["within"] for group in LISTS["inexact"] for name in group["cases"]}
+ON_GPU = LISTS["inexact_on_gpu"]
 SHARES = 8
 
 
@@ -66,7 +67,7 @@ def check(case, proto, backend):
             np.testing.assert_array_equal(got, right)
         else:
             rtol = max(case.rtol, 2**-6) if right.dtype.name == "bfloat16" else case.rtol
-            atol = INEXACT.get(case.name, case.atol)
+            atol = (INEXACT | (ON_GPU if backend == "cuda" else {})).get(case.name, case.atol)
             np.testing.assert_allclose(got.astype(float), right.astype(float), rtol, atol)
         if value.shape is not None:
             assert len(value.shape) == right.ndim

@@ -173,7 +173,6 @@ def test_answers_match_onnx_runtime(name):
     check(*CASES[name])
 
 
-@pytest.mark.parametrize("backend", ["reference", "cpu"])
 @pytest.mark.parametrize("name", ROUNDED)
 def test_integer_results_differ_only_at_ties(name, backend):
     model, inputs = ROUNDED[name]

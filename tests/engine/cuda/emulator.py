@@ -14,11 +14,10 @@ from pathlib import Path
 import numpy as np
 
 from snoek_engine.backends import Backend
-from snoek_engine.backends.cuda.calls import REGION_BITS, Attention, Convolution, Launch
+from snoek_engine.backends.cuda.calls import REGION_BITS, Convolution, Launch
 from snoek_engine.backends.cuda.lowering import lower_graph
 from snoek_engine.backends.planned.views import View
 from snoek_engine.operators.convolution import conv
-from snoek_engine.operators.fused import fused_attention
 
 GUARD, POISON = 4096, 0xFF
 CUDA = """
@@ -156,10 +155,7 @@ class Emulator(Backend):
 
     def _compute(self, call):
         out = self._array(call.out)
-        if isinstance(call, Attention):
-            query, key, value = map(self._array, call[:3])
-            out[...] = fused_attention(query, key.mT, value, None, scale=call.scale, zero_nan=0)
-        elif isinstance(call, Convolution):
+        if isinstance(call, Convolution):
             assert all(x.transpose((0, 2, 3, 1)).is_dense for x in call[:3])
             x, filters, slide = self._array(call.x), self._array(call.filters), call.window
             steps = {"strides": slide.strides, "dilations": slide.dilations}

@@ -293,12 +293,6 @@ def test_attention_with_keys_masked_out(check, rng, softmax, depth):
     check(ATTENTION.format(softmax), inputs, {"root": 3.0, "zero": 0.0})
 
 
-@pytest.mark.parametrize(("static", "calls"), [(True, "Attention"), (False, "attention")])
-def test_fast_attention_takes_cudnn_only_where_lengths_are_fixed(check, rng, static, calls):
-    nodes, inputs = ATTENTION.format("p = Softmax(b)"), heads(rng, 50, 50, 64, 64)
-    check(nodes, inputs, {"root": 8.0}, fast=True, static=static, calls=calls)
-
-
 def test_empty_batches(check, rng):
     nodes = "a = MatMul(x, w) b = Tanh(a) y = Softmax(b)"
     check(nodes, {"x": normal(rng, 0, 4)}, {"w": normal(rng, 4, 3)}, calls="")
@@ -326,3 +320,10 @@ def test_offsets_that_leave_the_tokens_or_the_mask_are_refused(emulators, offset
     program = backend.compile(ir.Graph(given, [y], nodes=[node]))
     with pytest.raises(InvalidInput, match="PackedAttention"):
         program.run(arrays, backend.workspace(WorkerConfig()))
+
+
+@pytest.mark.parametrize("shift", [-9, 0, 9, np.nan])
+@pytest.mark.parametrize("size", [1, 20_000])
+def test_dynamic_quantisation(check, rng, size, shift):
+    x = normal(rng, size, scale=size > 1) + np.float32(shift)
+    check("y, s, z = DynamicQuantizeLinear(x)", {"x": x}, outputs="ysz")

@@ -6,6 +6,7 @@ import pytest
 from benchmarks import NAMES
 from benchmarks.tolerance import Tolerance
 from snoek_engine import create_worker, load_model
+from tests.engine.graphs import oracle
 from tests.real_models import FOLDER, built, samples
 
 
@@ -13,18 +14,19 @@ from tests.real_models import FOLDER, built, samples
 @pytest.mark.parametrize("name", sorted({*NAMES, *(path.name for path in FOLDER.glob("*"))}))
 def test_agrees_with_the_reference(name, caplog):
     model = load_model(built(name))
-    reference, cpu, cuda = (create_worker(model, kind) for kind in ("reference", "cpu", "cuda"))
+    reference, cuda = create_worker(model, "reference"), create_worker(model, "cuda")
     tolerance = Tolerance(model)
 
-    def error(worker):
-        got = worker.execute_and_wait(feed, seed=0)
-        assert [x.shape for x in got.values()] == [x.shape for x in expected.values()]
+    def error(got, expected):
+        if [x.shape for x in got.values()] != [x.shape for x in expected.values()]:
+            return np.inf
         return np.max([*map(tolerance.error, got.values(), expected.values())])
 
-    for feed in samples(name).values():
-        expected = reference.execute_and_wait(feed, seed=0)
-        limit = tolerance.limit(error(cpu))
-        caplog.clear()
-        for _ in range(3):  # call by call, while capturing, and as graphs
-            assert error(cuda) <= limit
-        assert caplog.text == ""
+    cases = {k: (x, reference.execute_and_wait(x, seed=0)) for k, x in samples(name).items()}
+    # Call by call, while capturing, and as graphs.
+    worst = np.max([error(cuda.execute_and_wait(x, seed=0), y) for x, y in [*cases.values()] * 3])
+    if worst > (limit := tolerance.limit(0)):  # what amplifies rounding does so in ONNX Runtime too
+        feed, expected = cases["single"]
+        limit = tolerance.limit(error(oracle(built(name), feed), expected))
+    assert worst <= limit < 1
+    assert caplog.text == ""

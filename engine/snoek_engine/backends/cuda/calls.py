@@ -89,14 +89,4 @@ class Convolution(NamedTuple):
     bias: View | None
 
 
-class Attention(NamedTuple):
-    """Over [batch, heads, positions, depth], with no mask, on tensor cores."""
-
-    query: View
-    key: View
-    value: View
-    out: View
-    scale: float
-
-
-Call: TypeAlias = Launch | Product | Convolution | Attention
+Call: TypeAlias = Launch | Product | Convolution

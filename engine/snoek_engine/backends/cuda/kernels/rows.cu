@@ -46,3 +46,20 @@ KERNEL reduce(const float* x, float* y, i64 count, i64 inner, i64 width, i64 lar
     value = across_block(value, width, combine);
     if (threadIdx.x < width && column < inner) y[outer * inner + column] = value / (float)divisor;
 }
+
+// The largest value and the largest negated one, neither under 0: y[0][block] and y[1][block].
+KERNEL extremes(const float* x, float* y, i64 count) {
+    float high = 0, low = 0;
+    for (i64 i = thread_index(); i < count; i += gridDim.x * blockDim.x)
+        high = larger(high, x[i]), low = larger(low, -x[i]);
+    high = across_block(high, 1, Largest()), low = across_block(low, 1, Largest());
+    if (threadIdx.x == 0) y[blockIdx.x] = high, y[gridDim.x + blockIdx.x] = low;
+}
+
+// From those, DynamicQuantizeLinear's scale and zero point. A thread takes each block's.
+KERNEL level_range(const float* x, float* scale, float* zero) {
+    const float high = across_block(x[threadIdx.x], 1, Largest());
+    const float low = across_block(x[blockDim.x + threadIdx.x], 1, Largest());
+    const float step = high + low == 0 ? 1 : (high + low) / 255;
+    if (threadIdx.x == 0) *scale = step, *zero = zero_if_nan(clip(rintf(low / step), 0, 255));
+}

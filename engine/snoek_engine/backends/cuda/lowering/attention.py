@@ -1,4 +1,7 @@
-"""Attention: in one kernel of ours, through cuDNN, or for deep heads as its separate steps."""
+"""Attention: in one kernel of ours, or for deep heads as its separate steps.
+
+cuDNN's is for 16-bit types, and compiles for each shape. On float32, version 9.19 faults.
+"""
 
 import math
 from typing import Any
@@ -6,7 +9,7 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from snoek_engine.backends.cuda.calls import Attention, Field
+from snoek_engine.backends.cuda.calls import Field
 from snoek_engine.backends.cuda.lowering.elementwise import on_floats
 from snoek_engine.backends.cuda.lowering.products import add_product
 from snoek_engine.backends.cuda.lowering.registry import lowers
@@ -70,35 +73,15 @@ class _Steps:
         return result
 
 
-def _suits_cudnn(*operands: View) -> bool:
-    """Equal batches of heads, whose rows have no gaps and start at multiples of 16 bytes."""
-    return len({(x.shape[:2], x.shape[3:]) for x in operands}) == 1 and all(
-        x.ndim == 4
-        and x.shape[3] % 8 == 0
-        and x.strides[3] == 1
-        and x.address % 16 == 0
-        and all(stride > 0 and stride % 4 == 0 for stride in x.strides[:3])
-        for x in operands
-    )
-
-
 @lowers("FusedAttention")
 def attention(node: ir.Node, weights: Weights) -> Lowered:
     given = attributes(node)
     kernel, steps = _Kernel(given, weights), _Steps(given, weights)
-    # cuDNN compiles for each shape, so it gets only the models whose lengths never change.
-    lengths = [x.shape and x.shape[-2:][0] for x in inputs(node)[:3:2]]
-    library = weights.fast and not given["zero_nan"] and all(isinstance(n, int) for n in lengths)
 
     def plan(tape: Tape, query: View, key: View, value: View, mask: View | None) -> View:
         out = attention_result(tape, query, key, value, mask)
         if max(query.shape[-1], value.shape[-1]) > DEPTHS[-1]:
             return steps.add(tape, query, key, value, mask, out)
-        if library and mask is None and key.ndim == 4:
-            operands = query, key.transpose((0, 1, 3, 2)), value, out
-            if _suits_cudnn(*operands):
-                tape.calls.append(Attention(*operands, given["scale"]))
-                return out
         mask = (mask or NO_MASK).broadcast((*out.shape[:-1], key.shape[-1]))
         kernel.add(tape, [query, key, value, mask, out], key.shape[-1], None)
         return out

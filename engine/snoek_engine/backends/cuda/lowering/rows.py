@@ -75,3 +75,21 @@ def gather(node: ir.Node, weights: Weights) -> Lowered:
         tape.for_each(count, sources[unit], "gather", *arguments)
 
     return rows.gather(node, record)
+
+
+@lowers("LevelRange")
+def level_range(node: ir.Node, weights: Weights) -> Lowered:
+    source = weights.source("rows")
+
+    def plan(tape: Tape, x: View) -> list[View]:
+        blocks = _threads(-(-x.size // 1024))
+        x, extremes, results = (
+            tape.dense(x, x.order),
+            tape.new((2, blocks)),
+            [tape.new(()), tape.new(())],
+        )
+        tape.launch(source, "extremes", (blocks,), 256, x, extremes, x.size)
+        tape.launch(source, "level_range", (1,), blocks, extremes, *results)
+        return results
+
+    return Lowered(plan, node.inputs)

@@ -1,17 +1,18 @@
-"""Convolutions and attention through cuDNN's graph interface."""
+"""Convolutions through cuDNN's graph interface."""
 
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import lru_cache, partial
 from importlib import import_module
 from typing import Any
 
 from cuda.pathfinder import load_nvidia_dynamic_lib
 
-from snoek_engine.backends.cuda.calls import Attention, Convolution
+from snoek_engine.backends.cuda.calls import Convolution
 from snoek_engine.backends.cuda.runtime.gpu import Lane, Prepared
 from snoek_engine.backends.planned.arena import NoKernel
-from snoek_engine.backends.planned.views import Shape, View
+from snoek_engine.backends.planned.views import Shape
+from snoek_engine.operators.windows import Window
 
 load_nvidia_dynamic_lib("cudart")  # the frontend looks for it by name, and so not in pip's folders
 cudnn = import_module("cudnn")
@@ -33,25 +34,17 @@ def _handle(gpu: int, stream: int) -> Any:
     return _handles[gpu, stream]
 
 
-def _convolve(graph: Any, window: Any, x: Any, filters: Any, bias: Any = None) -> Any:
-    geometry = {"stride": list(window.strides), "dilation": list(window.dilations)}
-    padding = {"pre_padding": list(window.before), "post_padding": list(window.after)}
-    y = graph.conv_fprop(x, filters, **padding, **geometry)
-    return y if bias is None else graph.relu(graph.bias(y, bias))
-
-
-def _attend(graph: Any, scale: float, query: Any, key: Any, value: Any) -> Any:
-    return graph.sdpa(q=query, k=key, v=value, attn_scale=scale, generate_stats=False)[0]
-
-
 @lru_cache(KEPT)
-def _graph(gpu: int, fast: bool, build: Callable[..., Any], detail: Any, *layouts: Layout) -> Any:
+def _graph(gpu: int, fast: bool, window: Window, *layouts: Layout) -> Any:
     """Tensors are numbered from 1, and the last one is the result."""
     types = {f"{kind}_data_type": FLOAT for kind in ("io", "intermediate", "compute")}
     graph = cudnn.pygraph(handle=_handle(gpu, 0), **types)
     *operands, (shape, strides) = layouts
-    tensors = [graph.tensor([*x[0]], [*x[1]], uid=i) for i, x in enumerate(operands, 1)]
-    result = build(graph, detail, *tensors)
+    x, filters, *bias = (graph.tensor([*x[0]], [*x[1]], uid=i) for i, x in enumerate(operands, 1))
+    steps = {"stride": [*window.strides], "dilation": [*window.dilations]}
+    pads = {"pre_padding": [*window.before], "post_padding": [*window.after]}
+    result = graph.conv_fprop(x, filters, **pads, **steps)
+    result = graph.relu(graph.bias(result, *bias)) if bias else result
     result.set_output(True).set_dim([*shape]).set_stride([*strides]).set_uid(len(layouts))
     notes = cudnn.numerical_note
     try:
@@ -61,8 +54,7 @@ def _graph(gpu: int, fast: bool, build: Callable[..., Any], detail: Any, *layout
         # The transforms of these two would spread an infinity as NaN.
         inexact = [] if fast else [notes.TENSOR_CORE, notes.DOWN_CONVERT_INPUTS]
         graph.deselect_numeric_notes([notes.WINOGRAD, notes.FFT, *inexact])
-        if build is _convolve:
-            graph.deselect_behavior_notes([cudnn.behavior_note.RUNTIME_COMPILATION])
+        graph.deselect_behavior_notes([cudnn.behavior_note.RUNTIME_COMPILATION])
         graph.deselect_workspace_greater_than(MOST_SCRATCH)
         graph.check_support()
         graph.build_plans()
@@ -71,22 +63,12 @@ def _graph(gpu: int, fast: bool, build: Callable[..., Any], detail: Any, *layout
     return graph
 
 
-def prepare(call: Convolution | Attention, gpu: int, fast: bool) -> Prepared:
-    views: Sequence[View]
-    how: tuple[Callable[..., Any], Any]
-    if isinstance(call, Attention):
-        how, views = (_attend, call.scale), call[:4]
-    else:
-        channels = call.out.shape[1]
-        bias = call.bias and call.bias.with_axes(
-            (1, channels, 1, 1), (channels, 1, channels, channels)
-        )
-        how, views = (
-            (_convolve, call.window),
-            [call.x, call.filters, *filter(None, [bias]), call.out],
-        )
+def prepare(call: Convolution, gpu: int, fast: bool) -> Prepared:
+    channels = call.out.shape[1]
+    bias = call.bias and call.bias.with_axes((1, channels, 1, 1), (channels, 1, channels, channels))
+    views = [call.x, call.filters, *filter(None, [bias]), call.out]
     with _building:
-        graph = _graph(gpu, fast, *how, *((x.shape, x.strides) for x in views))
+        graph = _graph(gpu, fast, call.window, *((x.shape, x.strides) for x in views))
 
     def bind(lane: Lane) -> Callable[[], object]:
         addresses = {i: lane.address(x) for i, x in enumerate(views, 1)}
