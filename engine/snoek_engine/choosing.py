@@ -17,7 +17,7 @@ from snoek_proto import InvalidInput, TensorInfo, Unavailable
 
 TOLERANCES = {"exact": 1e-3, "fast": 3e-2}
 LENGTH = 32  # of the sample's variable axes, other than the first
-LEAST_GPU_TIME = 100e-6  # seconds: about what a run costs there before it computes anything
+LEAST_GPU_TIME = 100e-6  # seconds; even a tiny model takes half of that on a GPU
 WARM_RUNS, TIMED_RUNS = 2, 5
 
 
