@@ -30,13 +30,18 @@ def report(folder: Path, setups: list[Setup], rounds: int, seconds: int) -> None
     for setup in setups * rounds:  # in turns, so that all share the machine's noise
         print(setup, file=sys.stderr)
         with running(setup, path) as server:
-            for key, result in _measure(setup, server, feeds, expected, seconds):
-                results[key].append(result)
+            try:
+                for key, result in _measure(setup, server, feeds, expected, seconds):
+                    results[key].append(result)
+            except ConnectionError as error:  # Triton now and then dies under gRPC load
+                if setup is setups[0]:
+                    raise
+                print(f"{setup} lost the rest of a round: {error}\n")
 
     print(f"| Server | Format | Alone: median ms | {CROWD}: requests a second | {CROWD}: p99 ms |")
     print("|---|---|--:|--:|--:|")
     rates, latencies = {}, {}
-    for setup, form in dict.fromkeys(key[:2] for key in results):
+    for setup, form in dict.fromkeys(key[:2] for key in results if key[2] == CROWD):
         alone, crowd = results[setup, form, 1], results[setup, form, CROWD]
         least, *_, most = sorted([x.rate for x in crowd] * 2)
         rate = rates[setup, form] = median(x.rate for x in crowd)

@@ -17,6 +17,7 @@ from benchmarks.serving import sdk
 from benchmarks.serving.beside_peers import wait_for
 from benchmarks.serving.http_load import Connection, Feed, framed, message
 from benchmarks.serving.servers import LOAD_CORE, SERVER_CORE, SETUPS, Running, running
+from snoek_client import Client
 from snoek_engine import WorkerConfig, create_worker, load_model
 from snoek_proto import grpc_codec
 from snoek_proto.inference import MAX_REQUEST_BYTES
@@ -29,18 +30,20 @@ def report_models(models: Path, seconds: float) -> None:
     print("| Requests | Format | The engine alone, ms | Through the server, ms | Added |")
     print("|---|---|--:|--:|--:|")
     cases = [
-        ("resnet50", "one image", _rows(models / "resnet50", 4), ["binary"]),
-        ("minilm", "8 to 128 tokens", _sentences(), ["binary", "JSON"]),
-        ("minilm", "short sentences", _rows(models / "minilm", 32), ["binary", "JSON"]),
+        ("resnet50", "one image", _rows(models / "resnet50", 4), ["binary", "SDK"]),
+        ("minilm", "8 to 128 tokens", _sentences(), ["binary", "JSON", "SDK"]),
+        ("minilm", "short sentences", _rows(models / "minilm", 32), ["binary", "JSON", "SDK"]),
     ]
     for name, what, feeds, forms in cases:
         path = models / name / "1/model.onnx"
         with (
             create_worker(load_model(path), "cpu", WorkerConfig(threads=1)) as worker,
-            _serving(path, feeds[0]) as (_, connection),
+            _serving(path, feeds[0]) as (server, http),
+            Client(f"127.0.0.1:{server.grpc_port}") as client,
         ):
             for form in forms:
-                messages, turns = [message(feed, form) for feed in feeds], []
+                connection = sdk.Caller(client) if form == "SDK" else http
+                messages, turns = [x if form == "SDK" else message(x, form) for x in feeds], []
                 for feed, request in zip(feeds, messages, strict=True):
                     expected = next(iter(worker.execute_and_wait(feed).values()))
                     np.testing.assert_allclose(connection.ask(request), expected.ravel(), atol=1e-4)
