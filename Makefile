@@ -11,8 +11,10 @@ INSTALL = $(BIN)/python -m pip install --quiet --constraint constraints.txt --ed
 serve: $(VENV)/.installed
 	$(BIN)/snoek serve "$(MODELS)"
 
+# The tests of servers count threads and wait for deadlines, so they have the machine to themselves.
 test: $(VENV)/.installed-dev
-	$(BIN)/python -m pytest
+	$(BIN)/python -m pytest tests/engine --numprocesses 2 --dist worksteal
+	$(BIN)/python -m pytest --ignore tests/engine
 
 lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check
