@@ -44,6 +44,11 @@ class Bodies:
                     self._in_flight, counted = self._in_flight + end - counted, end
                     self._check_room()
                 body[size:end], size = chunk, end
+            if size < declared:  # the rest of the buffer holds what was there before
+                raise InvalidInput(
+                    f"The body needs the {declared} bytes of its Content-Length, got {size}. "
+                    "Send it without the header 'Upgrade'."
+                )
             return await self._decode(memoryview(body), http, contract)
         finally:
             self._in_flight -= counted

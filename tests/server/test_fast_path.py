@@ -147,6 +147,20 @@ def test_an_offer_of_http_2_is_declined_and_the_request_answered(server):
         assert reply.json()["outputs"] == [tensor("y")]
 
 
+def test_a_body_that_is_dropped_is_not_made_up_from_an_earlier_callers(server):
+    """httptools drops the body of any offer to upgrade, which leaves its buffer unwritten."""
+    body = request(id="private")
+    offer = {"Content-Length": len(body), "Connection": "Upgrade", "Upgrade": "websocket"}
+    with connected(server) as first, connected(server) as second:
+        first.send(message(ECHO, body, Connection="close"))
+        assert json.loads(first.read()[2])["id"] == "private"
+        second.send(head(ECHO, offer))
+        status, _, content = second.read()
+    assert b"private" not in content
+    assert status.startswith(b"HTTP/1.1 400")
+    assert b"'Upgrade'" in content
+
+
 def test_a_request_inside_a_body_is_only_a_body(server):
     inner = message(ECHO, request(id="inner"))
     outer = message("/v2/models/nope/infer", inner)
