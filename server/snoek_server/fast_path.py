@@ -147,6 +147,8 @@ class FastPath(HttpToolsProtocol):
 
     def on_message_complete(self) -> None:
         self._parsing = False
+        if self.parser.should_upgrade():  # httptools would take its body for the next request
+            self.cycle.keep_alive = False
         super().on_message_complete()
 
     def connection_lost(self, exc: Exception | None) -> None:

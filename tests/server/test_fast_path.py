@@ -161,6 +161,15 @@ def test_a_body_that_is_dropped_is_not_made_up_from_an_earlier_callers(server):
     assert b"'Upgrade'" in content
 
 
+def test_a_body_that_is_dropped_is_not_taken_for_a_request(server):
+    inner = message(ECHO, request(id="inner"))
+    offer = {"Content-Length": len(inner), "Connection": "Upgrade", "Upgrade": "websocket"}
+    with connected(server) as connection:
+        connection.send(head(ECHO, offer))
+        assert connection.read()[1].get("connection") == "close"
+        assert connection.file.read() == b""
+
+
 def test_a_request_inside_a_body_is_only_a_body(server):
     inner = message(ECHO, request(id="inner"))
     outer = message("/v2/models/nope/infer", inner)
