@@ -12,7 +12,7 @@ from collections.abc import Iterable, Sequence
 from functools import partial
 from typing import Any
 
-from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
+from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol, RequestResponseCycle
 
 from snoek_proto.inference import InferReply, InferRequest
 from snoek_proto.rest_codec import decode_request, encode_reply
@@ -85,6 +85,7 @@ class FastPath(HttpToolsProtocol):
         "_held",
         "_missing",
         "_parsing",
+        "_running",
         "_service",
         "_turn",
         "_unwanted",
@@ -95,6 +96,7 @@ class FastPath(HttpToolsProtocol):
         super().__init__(**arguments)
         self._service, self._bodies, self._turn = service, bodies, turn
         self._parsing = False  # uvicorn is in the middle of a message
+        self._running: RequestResponseCycle | None = None  # uvicorn's, ahead of any pipelined
         self._busy = False  # we owe a reply
         self._work: Work | asyncio.Task[None] | None = None  # what to cancel if the caller leaves
         self._held: list[bytes] = []  # part of a usual request, or what came behind a whole one
@@ -155,6 +157,9 @@ class FastPath(HttpToolsProtocol):
         if self._work is not None:
             self._work.cancel()
         self._work, self._held = None, []
+        if self._running and not self._running.response_complete:  # uvicorn tells only the last
+            self._running.disconnected = True
+            self._running.message_event.set()
         self._unset_keepalive_if_required()
         super().connection_lost(exc)
 
@@ -218,6 +223,10 @@ class FastPath(HttpToolsProtocol):
         if self._held:
             self.flow.resume_reading()
             super().data_received(self._take_held())
+
+    def _start_asgi_task(self, cycle: RequestResponseCycle, app: Any) -> None:
+        self._running = cycle
+        super()._start_asgi_task(cycle, app)
 
     def _await_rest(self, head: Head, data: bytes, missing: int) -> None:
         try:

@@ -140,6 +140,18 @@ def test_requests_that_overtake_a_run_are_answered_in_order(server):
         assert [json.loads(connection.read()[2])["id"] for _ in range(9)] == [*"012345678"]
 
 
+def test_a_caller_may_leave_with_requests_pipelined(server):
+    slow = message("/v2/models/filled/infer", request(inputs={"n": [2 * MODEST_VALUES]}))
+    for _ in range(5):
+        with connected(server) as connection:
+            connection.send(slow * 3)
+    with connected(server) as connection:
+        for _ in range(2):  # the helper writes replies in turn, so theirs would have come by now
+            connection.send(slow)
+            assert connection.read()[0].startswith(b"HTTP/1.1 200")
+    assert server.errors == ""
+
+
 def test_an_offer_of_http_2_is_declined_and_the_request_answered(server):
     offer = {"Connection": "Upgrade, HTTP2-Settings", "HTTP2-Settings": "AA", "Upgrade": "h2c"}
     for _ in range(2):
