@@ -140,11 +140,46 @@ def test_requests_that_overtake_a_run_are_answered_in_order(server):
         assert [json.loads(connection.read()[2])["id"] for _ in range(9)] == [*"012345678"]
 
 
+def test_a_caller_may_leave_with_requests_pipelined(server):
+    slow = message("/v2/models/filled/infer", request(inputs={"n": [2 * MODEST_VALUES]}))
+    for _ in range(5):
+        with connected(server) as connection:
+            connection.send(slow * 3)
+    with connected(server) as connection:
+        for _ in range(2):  # the helper writes replies in turn, so theirs would have come by now
+            connection.send(slow)
+            assert connection.read()[0].startswith(b"HTTP/1.1 200")
+    assert server.errors == ""
+
+
 def test_an_offer_of_http_2_is_declined_and_the_request_answered(server):
     offer = {"Connection": "Upgrade, HTTP2-Settings", "HTTP2-Settings": "AA", "Upgrade": "h2c"}
     for _ in range(2):
         reply = server.http.post(ECHO, content=request(), headers=offer)
         assert reply.json()["outputs"] == [tensor("y")]
+
+
+def test_a_body_that_is_dropped_is_not_made_up_from_an_earlier_callers(server):
+    """httptools drops the body of any offer to upgrade, which leaves its buffer unwritten."""
+    body = request(id="private")
+    offer = {"Content-Length": len(body), "Connection": "Upgrade", "Upgrade": "websocket"}
+    with connected(server) as first, connected(server) as second:
+        first.send(message(ECHO, body, Connection="close"))
+        assert json.loads(first.read()[2])["id"] == "private"
+        second.send(head(ECHO, offer))
+        status, _, content = second.read()
+    assert b"private" not in content
+    assert status.startswith(b"HTTP/1.1 400")
+    assert b"'Upgrade'" in content
+
+
+def test_a_body_that_is_dropped_is_not_taken_for_a_request(server):
+    inner = message(ECHO, request(id="inner"))
+    offer = {"Content-Length": len(inner), "Connection": "Upgrade", "Upgrade": "websocket"}
+    with connected(server) as connection:
+        connection.send(head(ECHO, offer))
+        assert connection.read()[1].get("connection") == "close"
+        assert connection.file.read() == b""
 
 
 def test_a_request_inside_a_body_is_only_a_body(server):
