@@ -13,6 +13,8 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from typing import IO, Any, TypeVar
 
+from snoek_proto import Unavailable
+
 T = TypeVar("T")
 
 
@@ -46,9 +48,11 @@ class Helper:
         try:
             _send(work, process.stdin)
             return pickle.load(process.stdout)
-        except BaseException:  # its pipes may hold half a message
+        except BaseException as error:  # its pipes may hold half a message
             process.kill()
             process.wait()
+            if isinstance(error, EOFError | BrokenPipeError | pickle.UnpicklingError):
+                raise Unavailable("The process that reads large JSON ended. Try again.") from error
             raise
 
 

@@ -12,23 +12,20 @@ from typing import Any
 import numpy as np
 from fastapi import Request
 
-from snoek_proto import InvalidInput, TensorsInfo, TooLarge, Unavailable, rest_codec
+from snoek_proto import InvalidInput, TensorsInfo, TooLarge, rest_codec
 from snoek_proto.inference import MAX_REQUEST_BYTES, InferReply, InferRequest
 from snoek_proto.rest_codec import Body, Buffer
 from snoek_server.helper import Helper
+from snoek_server.in_flight import MODEST_BYTES, InFlight
 
-# The event loop reads or writes this much in a few milliseconds.
-MODEST_BYTES = 2**20
-MODEST_VALUES = 2**17
-
-MAX_BYTES_IN_FLIGHT = 8 * MAX_REQUEST_BYTES  # of large bodies that have not been decoded yet
+MODEST_VALUES = 2**17  # the event loop writes this many in a few milliseconds
 
 _GZIP_OR_ZLIB = zlib.MAX_WBITS | 32
 
 
 class Bodies:
     def __init__(self) -> None:
-        self._in_flight = 0
+        self._in_flight = InFlight()
         self._helper = Helper()  # only one, since a parse can take over a gigabyte
 
     async def read(self, http: Request, contract: TensorsInfo) -> InferRequest:
@@ -36,13 +33,11 @@ class Bodies:
         _check_size(declared := int(http.headers.get("content-length", 0)))
         # Pages cost nothing until they are written, so a caller holds only what it has sent.
         body = np.empty(declared, np.uint8).data if declared else bytearray()
-        size = counted = 0
-        try:
+        size = 0
+        with self._in_flight.reading() as reached:
             async for chunk in http.stream():
                 _check_size(end := size + len(chunk))
-                if end > MODEST_BYTES:
-                    self._in_flight, counted = self._in_flight + end - counted, end
-                    self._check_room()
+                reached(end)
                 body[size:end], size = chunk, end
             if size < declared:  # the rest of the buffer holds what was there before
                 raise InvalidInput(
@@ -50,8 +45,6 @@ class Bodies:
                     "Send it without the header 'Upgrade'."
                 )
             return await self._decode(memoryview(body), http, contract)
-        finally:
-            self._in_flight -= counted
 
     async def write(self, reply: InferReply, request: InferRequest) -> Body:
         if is_modest(reply, request):
@@ -77,13 +70,6 @@ class Bodies:
             return await self._helper.call(_decode, np.asarray(body), "", json_length, contract)
         # Numbers are only viewed, but strings are split one by one, in Python.
         return await asyncio.to_thread(rest_codec.decode_request, body, json_length, contract)
-
-    def _check_room(self) -> None:
-        if self._in_flight > MAX_BYTES_IN_FLIGHT:
-            raise Unavailable(
-                f"Large requests that are still being read may hold {MAX_BYTES_IN_FLIGHT} bytes in "
-                "all, and do. Try again later."
-            )
 
 
 def binary_size(headers: Mapping[str, str]) -> int:

@@ -10,7 +10,8 @@ import httptools
 from uvicorn.protocols.http.httptools_impl import STATUS_LINE
 
 from snoek_proto.rest_codec import JSON_LENGTH_HEADER, reply_headers
-from snoek_server.http_body import MODEST_BYTES, binary_size
+from snoek_server.http_body import binary_size
+from snoek_server.in_flight import MODEST_BYTES
 
 MAX_HEAD_BYTES = 4096
 

@@ -2,7 +2,7 @@
 
 import queue
 import signal
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 
 import grpc
 import numpy as np
@@ -13,6 +13,7 @@ from snoek_proto import messages as pb
 from snoek_proto.grpc_codec import SERVICE, SNOEK_SERVICE
 from snoek_proto.inference import MAX_REQUEST_BYTES
 from snoek_proto.joined import MAX_CALLS, read_group
+from snoek_server.in_flight import MAX_BYTES_IN_FLIGHT
 from tests.server.harness import PATIENCE, Server
 from tests.server.scheduled import (
     BRIEF,
@@ -248,6 +249,11 @@ BROKEN = {
     "garbled": (JOINED, [b"\xff\xff"], "not a valid Calls"),
     "one id twice": (JOINED, [pb.Calls(groups=[{"ids": [1, 1]}])], "the same id"),
     "too many calls": (JOINED, [pb.Calls(groups=[{"ids": range(MAX_CALLS + 1)}])], "1024 calls"),
+    "a long name for many calls": (
+        JOINED,
+        [pb.Calls(groups=[{"ids": range(MAX_CALLS), "request": {"model_name": "x" * 2**16}}])],
+        "times their calls",
+    ),
     "no pieces": (PIECEWISE, [], "ended before"),
     "a piece short": (PIECEWISE, [HEAD, DATA[0]], "ended before"),
     "a piece too long": (PIECEWISE, [HEAD, DATA[0], DATA[0]], "need 3 more bytes, got 5"),
@@ -269,6 +275,20 @@ def test_the_size_limit_holds_after_inflation(one_thread, method):
     with stream(one_thread, method, compression=grpc.Compression.Gzip) as call:
         call.send(bytes(MAX_REQUEST_BYTES + 1))
         assert ending(call)[0] is Code.RESOURCE_EXHAUSTED
+
+
+def test_unfinished_pieces_hold_a_bounded_number_of_bytes(one_thread):
+    head = pb.RequestPiece(request=HEAD.request, sizes=[MAX_REQUEST_BYTES])
+    most = [pb.RequestPiece(data=bytes(2**20)).SerializeToString()] * (
+        (MAX_REQUEST_BYTES >> 20) - 1
+    )
+    with ExitStack() as stack:
+        count = MAX_BYTES_IN_FLIGHT // MAX_REQUEST_BYTES + 1
+        streams = [stack.enter_context(stream(one_thread, PIECEWISE)) for _ in range(count)]
+        for call in streams:
+            call.send(head, *most)
+        until(lambda: any(call.done() for call in streams))
+        assert {call.code() for call in streams if call.done()} == {Code.UNAVAILABLE}
 
 
 def test_pieces_may_cross_from_one_tensor_to_the_next(one_thread):

@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 
 from snoek_proto.inference import MAX_REQUEST_BYTES
-from snoek_server.http_body import MAX_BYTES_IN_FLIGHT, MODEST_BYTES
+from snoek_server.in_flight import MAX_BYTES_IN_FLIGHT, MODEST_BYTES
 from tests.server.harness import PATIENCE
 from tests.server.scheduled import until
 from tests.server.test_fast_path import connected, head

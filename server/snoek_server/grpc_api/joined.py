@@ -15,6 +15,7 @@ from snoek_server.grpc_api.stream import MAX_UNSENT, MAX_UNSENT_BYTES, Stream
 from snoek_server.service import Service, Work
 
 _LEAST_STACK = 8  # calls; fewer gain more from sharing a batch with other groups
+_MOST_ECHOED = 32 * 2**20
 
 
 class JoinedStream(Stream):
@@ -32,6 +33,10 @@ class JoinedStream(Stream):
             or sum(len(group.ids) for group in groups) > MAX_CALLS
         ):
             raise InvalidInput(f"A message may start {MAX_CALLS} calls, and withdraw as many.")
+        if len(wire) * MAX_CALLS > _MOST_ECHOED and sum(map(_echoed, groups)) > _MOST_ECHOED:
+            raise InvalidInput(
+                f"A message's names, times their calls, may have {_MOST_ECHOED} bytes."
+            )
         for id in message.withdrawn:
             self._withdraw(id)
         for group in groups:
@@ -119,3 +124,12 @@ class JoinedStream(Stream):
         if self._timers and (timer := self._timers.pop(id, None)):
             timer.cancel()
         return self._open.pop(id, None)
+
+
+def _echoed(group: pb.Calls.Group) -> int:
+    """Each call's answer or error may repeat the text that its group gives once."""
+    request = group.request
+    texts = [request.model_name, request.model_version, request.id, *request.parameters]
+    texts += [parameter.string_param for parameter in request.parameters.values()]
+    texts += [x.name for x in request.inputs] + [x.name for x in request.outputs]
+    return len(group.ids) * sum(map(len, texts))

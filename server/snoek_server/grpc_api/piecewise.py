@@ -8,12 +8,13 @@ from snoek_proto.contracts import MAX_TENSORS
 from snoek_proto.inference import MAX_REQUEST_BYTES, InferReply
 from snoek_proto.pieces import Assembly, cut
 from snoek_server.grpc_api.calls import Context, fail, parse
+from snoek_server.in_flight import InFlight
 from snoek_server.service import Service
 
 
-async def infer(service: Service, _: object, context: Context) -> None:
+async def infer(service: Service, in_flight: InFlight, _: object, context: Context) -> None:
     try:
-        reply = await _run(service, context)
+        reply = await _run(service, in_flight, context)
         raws = grpc_codec.views_of(reply.outputs)
         first = pb.ReplyPiece(sizes=map(len, raws))
         grpc_codec.reply_head(reply, first.reply)
@@ -26,7 +27,7 @@ async def infer(service: Service, _: object, context: Context) -> None:
         fail(context, error)
 
 
-async def _run(service: Service, context: Context) -> InferReply:
+async def _run(service: Service, in_flight: InFlight, context: Context) -> InferReply:
     first = await _read(context)
     if len(first.sizes) > MAX_TENSORS:
         raise InvalidInput(f"There are more than {MAX_TENSORS} inputs.")
@@ -36,8 +37,10 @@ async def _run(service: Service, context: Context) -> InferReply:
     service.check_room(*model, size)
     assembly = Assembly(first.sizes)
     assembly.add(first.data)
-    while assembly.missing:
-        assembly.add((await _read(context)).data)
+    with in_flight.reading() as reached:
+        while assembly.missing:
+            reached(size - assembly.missing)
+            assembly.add((await _read(context)).data)
     request = grpc_codec.decode_request(first.request, assembly.raws)
     return await service.infer(*model, request, context.time_remaining())
 

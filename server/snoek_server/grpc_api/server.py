@@ -12,6 +12,7 @@ from snoek_server.grpc_api.arrivals import Arrivals
 from snoek_server.grpc_api.calls import Method
 from snoek_server.grpc_api.joined import JoinedStream
 from snoek_server.grpc_api.ordered import OrderedStream
+from snoek_server.in_flight import InFlight
 from snoek_server.service import Service
 
 _OPTIONS = [
@@ -35,7 +36,7 @@ class GrpcServer:
             | {"ModelStreamInfer": stream(OrderedStream.handler(service, self._stopping))},
             SNOEK_SERVICE: unary.snoek_methods(service)
             | {"JoinedInfer": stream(JoinedStream.handler(service, self._stopping))}
-            | {"PiecewiseInfer": stream(partial(piecewise.infer, service))},
+            | {"PiecewiseInfer": stream(partial(piecewise.infer, service, InFlight()))},
             **standard.services(service, self._stopping),
         }
         handlers = [grpc.method_handlers_generic_handler(*entry) for entry in services.items()]
