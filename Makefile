@@ -5,6 +5,7 @@ MODELS ?= examples/models
 
 BIN = $(VENV)/bin
 INSTALL = $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable
+TESTED_CUDA = cuda-toolkit==13.0.2 cupy-cuda13x==14.2.0 nvidia-cudnn-cu13==9.19.0.56
 
 .PHONY: serve test lint format benchmark benchmark-serving corpus gpu clients proto constraints
 
@@ -39,7 +40,7 @@ corpus: $(VENV)/.installed
 
 # Everything that needs a GPU. The benchmark comes first, since it builds the real models.
 gpu: $(VENV)/.installed-dev
-	$(INSTALL) ".[cuda]"
+	$(INSTALL) ".[cuda]" $(TESTED_CUDA)
 	$(BIN)/python -m benchmarks --gpu --threads 4
 	$(BIN)/python -m pytest -m gpu
 
