@@ -1,6 +1,6 @@
 """Convolutions and pools over one or two spatial axes, on channels-last memory.
 
-In float32, cuBLASLt on patches or Winograd's tiles is up to five times as fast as cuDNN, and needs
+In float32, layers are cuBLASLt products on patches or Winograd's tiles, which unlike cuDNN need
 no plan for each shape. cuDNN takes what it does best: groups, and tensor cores.
 """
 
