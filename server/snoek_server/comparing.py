@@ -7,8 +7,8 @@ import numpy as np
 from snoek_engine import TensorInfo, WorkerConfig, create_worker, load_model
 from snoek_proto.inference import Array
 from snoek_server.backends import backend_named
-from snoek_server.console import printable
 from snoek_server.tensor_files import read_inputs
+from snoek_server.terminal import printable
 
 
 def compare_backends(

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from snoek_server.console import plain_errors, say
+from snoek_server.terminal import plain_errors, say
 
 if TYPE_CHECKING:
     from snoek_engine import Model

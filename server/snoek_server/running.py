@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from snoek_proto import DataType, InvalidInput
-from snoek_server.console import plain_errors, say
+from snoek_server.terminal import plain_errors, say
 
 
 def run(

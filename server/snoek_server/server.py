@@ -18,7 +18,6 @@ from threadpoolctl import threadpool_limits
 from snoek_engine import available_cores
 from snoek_server import addresses, banner, grpc_api, rest_api
 from snoek_server.backends import Hardware
-from snoek_server.console import say
 from snoek_server.discovery import find_models
 from snoek_server.fast_path import FastPath, Turn
 from snoek_server.http_body import Bodies
@@ -28,6 +27,7 @@ from snoek_server.sequences import Sequences
 from snoek_server.service import Service
 from snoek_server.settings import Settings
 from snoek_server.store import Store
+from snoek_server.terminal import say
 from snoek_server.tickets import Tickets
 
 _GRACE_SECONDS = 30

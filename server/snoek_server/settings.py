@@ -1,8 +1,14 @@
-"""What the operator chose."""
+"""What the operator chose.
+
+Each field is the one definition of an option of `snoek serve`: `http_port` is `--http-port` and
+`SNOEK_HTTP_PORT`. `--help` imports this module, so it must import nothing slow.
+"""
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
+from typing import Annotated, Literal
+
+from typer import Argument, BadParameter, Option
 
 from snoek_proto import SnoekError
 
@@ -11,17 +17,81 @@ class InvalidSettings(SnoekError):
     """The server cannot start as asked."""
 
 
-@dataclass(frozen=True)
+def _duration(seconds: float) -> float:
+    if not seconds > 0:
+        raise BadParameter(f"needs a number of seconds above 0, got {seconds}.")
+    return seconds
+
+
+@dataclass(frozen=True, repr=False)  # a repr would show the keys
 class Settings:
-    path: Path
-    host: str
-    http_port: int
-    grpc_port: int
-    threads: int | None  # None is every available core
-    backend: str
-    precision: Literal["exact", "fast"]
-    allow_unauthenticated: bool
-    ticket_seconds: float
-    ticket_bytes: int
-    sequence_seconds: float
-    sequence_bytes: int
+    path: Annotated[
+        Path,
+        Argument(
+            help="A model file, a folder of model files, one model's folder of "
+            "VERSION/model.onnx, or a repository of NAME/VERSION/model.onnx."
+        ),
+    ]
+
+    # Listening
+    host: Annotated[str, Option(help="The address to listen on.")] = "127.0.0.1"
+    http_port: Annotated[int, Option(min=0, max=65535, help="0 picks a free port.")] = 8000
+    grpc_port: Annotated[int, Option(min=0, max=65535, help="0 picks a free port.")] = 8001
+
+    # Models
+    threads: Annotated[
+        int | None,
+        Option(
+            min=1,
+            help="The compute budget of the whole server. The default is every available core.",
+        ),
+    ] = None
+    backend: Annotated[str, Option(help="auto, cpu, cuda or reference.")] = "auto"
+    precision: Annotated[
+        Literal["exact", "fast"],
+        Option(
+            case_sensitive=False, help="fast lets a GPU round the operands of products to TF32."
+        ),
+    ] = "exact"
+    allow_python: Annotated[
+        bool,
+        Option("--allow-python", help="Load Python models, which run with the server's rights."),
+    ] = False
+
+    # Access
+    api_key: Annotated[
+        list[str] | None,
+        Option(
+            metavar="KEY",
+            help="Require this key as `Authorization: Bearer KEY`. Repeat it for several.",
+        ),
+    ] = None
+    admin_key: Annotated[
+        list[str] | None,
+        Option(metavar="KEY", help="The key to load and unload models, which are off without it."),
+    ] = None
+    allow_unauthenticated: Annotated[
+        bool,
+        Option(
+            "--allow-unauthenticated",
+            help="Allow a --host beyond loopback. Whoever can reach it can use the models.",
+        ),
+    ] = False
+
+    # Tickets and sequences
+    store: Annotated[
+        str | None,
+        Option(
+            metavar="URL",
+            help="Keep tickets and sequences in Valkey or Redis, such as redis://host:6379, "
+            "so that any replica answers for them. The default is this process's memory.",
+        ),
+    ] = None
+    ticket_seconds: Annotated[
+        float, Option(callback=_duration, help="How long a ticket's result waits to be fetched.")
+    ] = 600
+    ticket_bytes: Annotated[int, Option(min=0, help="What all tickets may hold.")] = 512 * 2**20
+    sequence_seconds: Annotated[
+        float, Option(callback=_duration, help="How long an idle sequence keeps its state.")
+    ] = 600
+    sequence_bytes: Annotated[int, Option(min=0, help="What all sequences may hold.")] = 256 * 2**20

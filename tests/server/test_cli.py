@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 from tritonclient.grpc import service_pb2, service_pb2_grpc
 
-from snoek_server.console import printable
+from snoek_server.terminal import printable
 from tests.server.harness import PATIENCE, SNOEK, Server, environment
 from tests.server.models import write_model
 
