@@ -17,6 +17,17 @@ class ModelFile:
     version: int
     path: Path
 
+    @property
+    def folders(self) -> list[Path]:
+        """Where its side files may be, nearest first: a version's folder is inside the model's."""
+        folder = self.path.absolute().parent
+        inner = folder.name == "onnx" or (self.path.stem == "model" and folder.name.isdigit())
+        return [folder, folder.parent] if inner else [folder]
+
+    def side_file(self, name: str) -> Path | None:
+        """Such as "tokenizer.json" or "1_Pooling/config.json"."""
+        return next(filter(Path.is_file, (folder / name for folder in self.folders)), None)
+
 
 def find_models(path: Path) -> list[ModelFile]:
     """Every version of every model under `path`, sorted by name and then by version."""
