@@ -65,7 +65,7 @@ def create_app(service: Service, bodies: Bodies) -> FastAPI:
     @app.delete("/v2/tickets/{ticket}", tags=["tickets"])
     async def cancel(http: Request) -> Response:
         """Withdraw the request, or discard its result."""
-        service.tickets.discard(http.path_params["ticket"])
+        await service.tickets.discard(http.path_params["ticket"])
         return JSONResponse({})
 
     model = APIRouter(tags=["any model"])
@@ -84,12 +84,12 @@ def create_app(service: Service, bodies: Bodies) -> FastAPI:
         key = http.headers.get("Idempotency-Key", "")
         # A repeated submit gets its ticket even when the queue is full.
         request = await bodies.read(http, service.inputs_of(*_model_of(http)))
-        return JSONResponse({"ticket": service.submit(*_model_of(http), request, key)}, 202)
+        return JSONResponse({"ticket": await service.submit(*_model_of(http), request, key)}, 202)
 
     @model.delete("/sequences/{sequence:path}")
     async def end_sequence(http: Request) -> Response:
         """Free a sequence's state without a last step."""
-        service.end_sequence(*_model_of(http), http.path_params["sequence"])
+        await service.end_sequence(*_model_of(http), http.path_params["sequence"])
         return JSONResponse({})
 
     @model.get("/stats")
@@ -142,15 +142,15 @@ async def _read_ticket(tickets: Tickets, bodies: Bodies, http: Request, *, take:
     if seconds:
         async for _ in http.stream():
             pass  # so that the next message can only be a disconnect
-        await _while_connected(http, tickets.wait(name, seconds))
-    ticket = tickets.get(name)
+    reading = tickets.read(name, seconds)
+    ticket = await (_while_connected(http, reading) if seconds else reading)
     if take and ticket.state is TicketState.FAILED:
-        tickets.discard(name)
+        await tickets.take(name)
     if (reply := ticket.reply()) is None:
         return JSONResponse({"state": ticket.state}, 202)
     body = await bodies.write(reply, ticket.form)  # first, since JSON cannot hold all bytes
     if take:
-        tickets.discard(name)  # raises if another fetch has taken it meanwhile
+        await tickets.take(name)  # raises if another fetch has taken it meanwhile
     return _PartsResponse(*body)
 
 

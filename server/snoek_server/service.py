@@ -193,15 +193,15 @@ class Service:
             return None
         return None if outputs is None else model.reply(like, outputs)
 
-    def submit(self, name: str, version: str, request: InferRequest, key: str) -> str:
+    async def submit(self, name: str, version: str, request: InferRequest, key: str) -> str:
         """Returns the id of a ticket. Nobody waits for it, so no backlog is too long."""
         queue = self._queue(name, version)
-        return self.tickets.submit(
+        return await self.tickets.submit(
             queue.model, request, key, lambda: self._admit(queue, request, inf)
         )
 
-    def end_sequence(self, name: str, version: str, sequence: str) -> None:
-        self._sequences.end(self._repository.get(name, version), sequence)
+    async def end_sequence(self, name: str, version: str, sequence: str, owner: str = "") -> None:
+        await self._sequences.end(self._repository.get(name, version), sequence, owner)
 
     def _queue(self, name: str, version: str) -> Queue:
         """That of a model which takes requests."""

@@ -51,9 +51,10 @@ class Tickets:
     def __init__(self, store: Store[Ticket | Receipt]) -> None:
         self._store, store.on_expiry = store, self._release
         self._held: dict[str, Job] = {}  # accepted on too low a guess, and waiting for room
+        self._unfinished: set[asyncio.Future[InferReply]] = set()
         self._last_run: dict[ServedModel, tuple[int, int]] = {}  # the bytes in, and the bytes out
 
-    def submit(
+    async def submit(
         self, model: ServedModel, request: InferRequest, key: str, start: Callable[[], Job]
     ) -> str:
         """Set room aside for the result, start the work, and return the ticket's id."""
@@ -86,10 +87,12 @@ class Tickets:
             self._release()
 
         job.future.add_done_callback(ended)
+        self._unfinished.add(job.future)
+        job.future.add_done_callback(self._unfinished.discard)
         return receipt.ticket
 
-    async def wait(self, ticket: str, seconds: float) -> None:
-        """Until the ticket's work has ended, or the time is up."""
+    async def read(self, ticket: str, seconds: float, owner: str = "") -> Ticket:
+        """The ticket, once its work has ended or the time is up."""
         if not seconds >= 0:
             raise InvalidInput(f"'wait' needs a number of seconds from 0 up, got {seconds}.")
         if seconds and isinstance(job := self.get(ticket).outcome, Job):
@@ -97,6 +100,21 @@ class Tickets:
             if self._held.pop(ticket, None):
                 job.queue.make_ready(job, job.request)
             await asyncio.wait([job.future], timeout=min(seconds, MAX_WAIT_SECONDS))
+        return self.get(ticket)
+
+    async def take(self, ticket: str, owner: str = "") -> None:
+        """End a ticket whose outcome is about to be sent. Raises if another has taken it."""
+        await self.discard(ticket, owner)
+
+    async def finished(self) -> None:
+        """Until every ticket that this replica runs has ended."""
+        while self._unfinished:
+            await asyncio.wait(self._unfinished)
+
+    @property
+    def unfetched(self) -> bool:
+        """Whether any ticket would be lost with this process."""
+        return any(isinstance(x.value, Ticket) for x in self._store._entries.values())
 
     def get(self, ticket: str) -> Ticket:
         if not isinstance(found := self._store.get(ticket), Ticket):
@@ -106,7 +124,7 @@ class Tickets:
             )
         return found
 
-    def discard(self, ticket: str) -> None:
+    async def discard(self, ticket: str, owner: str = "") -> None:
         if isinstance(job := self.get(ticket).outcome, Job):
             job.cancel()
         self._held.pop(ticket, None)

@@ -65,11 +65,11 @@ def snoek_methods(service: Service) -> dict[str, Method]:
     async def submit(message: pb.SubmitRequest) -> Message:
         model = message.request.model_name, message.request.model_version
         request = grpc_codec.decode_request(message.request)
-        return pb.SubmitResponse(ticket=service.submit(*model, request, message.idempotency_key))
+        ticket = await service.submit(*model, request, message.idempotency_key)
+        return pb.SubmitResponse(ticket=ticket)
 
     async def read(request: pb.TicketRequest, *, take: bool) -> Message:
-        await tickets.wait(request.ticket, request.wait)
-        ticket = tickets.get(request.ticket)
+        ticket = await tickets.read(request.ticket, request.wait)
         response = pb.TicketResponse(state=ticket.state)
         if isinstance(ticket.outcome, SnoekError):
             status, response.error_message = explain(ticket.outcome)
@@ -79,15 +79,15 @@ def snoek_methods(service: Service) -> dict[str, Method]:
         else:
             grpc_codec.encode_reply(reply, response.reply)
         if take:
-            tickets.discard(request.ticket)
+            await tickets.take(request.ticket)
         return response
 
     async def cancel(request: pb.CancelRequest) -> Message:
-        tickets.discard(request.ticket)
+        await tickets.discard(request.ticket)
         return pb.CancelResponse()
 
     async def end_sequence(request: pb.EndSequenceRequest) -> Message:
-        service.end_sequence(request.model_name, request.model_version, request.sequence_id)
+        await service.end_sequence(request.model_name, request.model_version, request.sequence_id)
         return pb.EndSequenceResponse()
 
     return {
