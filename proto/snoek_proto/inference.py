@@ -31,7 +31,6 @@ class InferRequest:
     parameters: Parameters = field(default_factory=dict)
     id: str = ""
     plain: bool = False  # its tensors were bare lists, as those of a reply in JSON will be
-    owner: str = ""  # set by the server: whose tickets and sequences it may touch
 
     def wants_binary(self, output: str) -> bool:
         by_default = self.parameters.get("binary_data_output")

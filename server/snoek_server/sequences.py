@@ -49,7 +49,7 @@ class Sequences:
             self._store.set_expiry(key, expires=False)  # a sequence that waits is not idle
             self._begin(key)
 
-    async def end(self, model: ServedModel, sequence: str, owner: str) -> None:
+    async def end(self, model: ServedModel, sequence: str) -> None:
         key = _Key(model.name, model.version, sequence)
         self._store.pop(key)
         for job in self._lines.get(key, ()):

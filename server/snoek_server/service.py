@@ -200,8 +200,8 @@ class Service:
             queue.model, request, key, lambda: self._admit(queue, request, inf)
         )
 
-    async def end_sequence(self, name: str, version: str, sequence: str, owner: str = "") -> None:
-        await self._sequences.end(self._repository.get(name, version), sequence, owner)
+    async def end_sequence(self, name: str, version: str, sequence: str) -> None:
+        await self._sequences.end(self._repository.get(name, version), sequence)
 
     def _queue(self, name: str, version: str) -> Queue:
         """That of a model which takes requests."""

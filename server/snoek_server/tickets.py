@@ -91,7 +91,7 @@ class Tickets:
         job.future.add_done_callback(self._unfinished.discard)
         return receipt.ticket
 
-    async def read(self, ticket: str, seconds: float, owner: str = "") -> Ticket:
+    async def read(self, ticket: str, seconds: float) -> Ticket:
         """The ticket, once its work has ended or the time is up."""
         if not seconds >= 0:
             raise InvalidInput(f"'wait' needs a number of seconds from 0 up, got {seconds}.")
@@ -102,19 +102,18 @@ class Tickets:
             await asyncio.wait([job.future], timeout=min(seconds, MAX_WAIT_SECONDS))
         return self.get(ticket)
 
-    async def take(self, ticket: str, owner: str = "") -> None:
+    async def take(self, ticket: str) -> None:
         """End a ticket whose outcome is about to be sent. Raises if another has taken it."""
-        await self.discard(ticket, owner)
-
-    async def finished(self) -> None:
-        """Until every ticket that this replica runs has ended."""
-        while self._unfinished:
-            await asyncio.wait(self._unfinished)
+        await self.discard(ticket)
 
     @property
-    def unfetched(self) -> bool:
+    def unfinished(self) -> int:
+        return len(self._unfinished)
+
+    @property
+    def uncollected(self) -> int:
         """Whether any ticket would be lost with this process."""
-        return any(isinstance(x.value, Ticket) for x in self._store._entries.values())
+        return sum(isinstance(x.value, Ticket) for x in self._store._entries.values())
 
     def get(self, ticket: str) -> Ticket:
         if not isinstance(found := self._store.get(ticket), Ticket):
@@ -124,7 +123,7 @@ class Tickets:
             )
         return found
 
-    async def discard(self, ticket: str, owner: str = "") -> None:
+    async def discard(self, ticket: str) -> None:
         if isinstance(job := self.get(ticket).outcome, Job):
             job.cancel()
         self._held.pop(ticket, None)
