@@ -8,7 +8,8 @@ from pathlib import Path
 import pytest
 
 from snoek_engine.backends.cpu import library
-from snoek_engine.backends.cpu.target import INSTRUCTION_SETS, TARGET
+from snoek_engine.backends.cpu.families import FAMILIES
+from snoek_engine.backends.cpu.target import INSTRUCTION_SETS, TARGET, Target
 
 KERNEL_TESTS = Path(__file__).with_name("test_kernels.py")
 
@@ -24,19 +25,19 @@ def test_kernels_are_right_with_the_sizes_of_each_instruction_set(simd):
 def test_kernels_compile_for_other_processors(simd, machine):
     wanted = INSTRUCTION_SETS[simd]
     triple = f"{wanted.architecture}-unknown-linux-gnu"
-    code = library.compile_kernels(triple, wanted.cpu, simd=simd)
-    assert (code[:4], code[18]) == (b"\x7fELF", machine)
+    built = library.compile_kernels(FAMILIES, Target(simd, triple, wanted.cpu, ""))
+    assert {(code[:4], code[18]) for code in built.values()} == {(b"\x7fELF", machine)}
 
 
 @pytest.fixture
 def compiles(monkeypatch, tmp_path):
     """Counts compilations into an empty cache. Each gives the real code, without the wait."""
-    code, count = library.machine_code(), []
-    monkeypatch.setattr(library, "compile_kernels", lambda: count.append(1) or code)
+    code, count = library.machine_code(["player"]), []
+    monkeypatch.setattr(library, "compile_kernels", lambda _: count.append(1) or code)
     monkeypatch.setenv("SNOEK_CACHE_DIR", str(tmp_path / "cache"))
 
     def start():
-        assert library.machine_code() == code
+        assert library.machine_code(["player"]) == code
         return len(count)
 
     return start

@@ -3,6 +3,7 @@
 import onnx_ir as ir
 
 from snoek_engine.backends import Backend
+from snoek_engine.backends.cpu.families import families_called_by
 from snoek_engine.backends.cpu.library import library
 from snoek_engine.backends.cpu.lowering import LOWERINGS
 from snoek_engine.backends.cpu.memory import Weights
@@ -15,13 +16,11 @@ from snoek_engine.rewrites.fusion import fuse
 
 
 class CpuBackend(Backend):
-    def __init__(self) -> None:
-        super().__init__()
-        library()
-
     def compile(self, graph: ir.Graph) -> Program:
-        weights = Weights()
-        program = Staging(LOWERINGS, weights, CpuPlanner).program(fuse(graph))
+        graph, weights = fuse(graph), Weights()
+        # Every kernel that any shape could need, so that no request waits for the compiler.
+        library().load(families_called_by([CpuPlanner.__module__, *LOWERINGS.modules(graph)]))
+        program = Staging(LOWERINGS, weights, CpuPlanner).program(graph)
         weights.seal()
         return program
 

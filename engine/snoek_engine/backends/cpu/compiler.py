@@ -1,85 +1,60 @@
-"""Compiles all the kernels into one object file that needs neither numba nor Python.
+"""Compiles families of kernels, each into an object file that needs neither numba nor Python.
 
 It runs in a process of its own, so that servers never load numba, and writes to standard output.
-numba only translates; LLVM then optimises everything once, for the chosen target.
+numba only translates; LLVM then optimises each family once, for the chosen target.
 """
 
 import gc
+import json
 import os
+import pickle
 import sys
 import threading
 import time
 from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
+from functools import partial
+from importlib import import_module
+from inspect import isfunction
+from multiprocessing import get_context
 from typing import Any, get_type_hints
 
 import llvmlite.binding as llvm
 from numba import cfunc, int64
+from pydantic.alias_generators import to_snake
 
-from snoek_engine.backends.cpu.kernels import (
-    blend,
-    classical,
-    elementwise,
-    forest,
-    levels,
-    movement,
-    product,
-    ranking,
-    recurrent,
-    rows,
-    sampling,
-    slide,
-    winograd,
-)
 from snoek_engine.backends.cpu.kernels.language import OPTIONS, inline, reader
-from snoek_engine.backends.cpu.kernels.player import play
-from snoek_engine.backends.cpu.target import TARGET, Target
+from snoek_engine.backends.cpu.target import Target
 
-KERNELS: list[Callable[[Any, int, int], int]] = [
-    blend.blend,
-    classical.couple,
-    classical.distances,
-    classical.lookup,
-    classical.to_integer,
-    elementwise.binary,
-    elementwise.to_float,
-    elementwise.unary,
-    forest.forest,
-    levels.level_range,
-    levels.levels,
-    movement.copy,
-    movement.gather,
-    movement.pad,
-    product.batched_product,
-    product.product,
-    ranking.top_k,
-    recurrent.lstm,
-    rows.attention,
-    rows.layer_norm,
-    rows.packed_attention,
-    rows.reduce,
-    rows.softmax,
-    sampling.arg_max,
-    sampling.draw,
-    sampling.noise,
-    slide.slide,
-    winograd.winograd,
-]
 LIBC = {"cos", "exp", "log", "sched_yield", "sqrt", "sqrtf"}
 
 
-def _entry(kernel: Callable[[Any, int, int], int]) -> tuple[str, Any]:
-    """A C function for the kernel, named after the record that it reads."""
-    record = get_type_hints(kernel)["p"]
+def _entries(family: str) -> dict[str, Any]:
+    """A C function for each kernel. That is a function named after the record that it reads."""
+    kernels = vars(import_module(f"{__package__}.kernels.{family}"))
+    if family == "player":
+        return {"Play": cfunc(int64(int64, int64), **OPTIONS)(kernels["play"])}
+    calls = import_module(f"{__package__}.calls.{family}")
+    return {
+        name: _entry(record, kernel)
+        for name, record in vars(calls).items()
+        if isinstance(record, type) and record.__module__ == calls.__name__
+        if isfunction(kernel := kernels.get(to_snake(name)))
+        if get_type_hints(kernel).get("p") is record
+    }
+
+
+def _entry(record: Any, kernel: Callable[[Any, int, int], int]) -> Any:
     read, body = reader(record), inline(kernel)
 
     def entry(arguments: int, arena: int, chunk: int, scratch: int) -> int:
         return body(read(arguments, arena), chunk, scratch) + 0  # a Status, as a plain integer
 
-    return record.__name__, cfunc(int64(int64, int64, int64, int64), **OPTIONS)(entry)
+    return cfunc(int64(int64, int64, int64, int64), **OPTIONS)(entry)
 
 
-def build(target: Target) -> bytes:
-    entries = dict(map(_entry, KERNELS), Play=cfunc(int64(int64, int64), **OPTIONS)(play))
+def build(target: Target, family: str) -> bytes:
+    entries = _entries(family)
     module, *others = (llvm.parse_assembly(entry.inspect_llvm()) for entry in entries.values())
     for other in others:
         module.link_in(other)
@@ -104,15 +79,22 @@ def build(target: Target) -> bytes:
 
 
 def _end_with(parent: int) -> None:
-    while os.getppid() == parent:
-        time.sleep(0.2)
-    os._exit(1)
+    def watch() -> None:
+        while os.getppid() == parent:
+            time.sleep(0.2)
+        os._exit(1)
+
+    threading.Thread(target=watch, daemon=True).start()
+
+
+def main(target: list[str], families: list[str], processes: int) -> None:
+    gc.disable()  # numba makes many objects, and this process ends soon
+    parent = os.getppid()
+    with ProcessPoolExecutor(processes, get_context("fork"), _end_with, (os.getpid(),)) as pool:
+        built = pool.map(partial(build, Target(*target)), families)
+        _end_with(parent)  # only now, since a process with threads cannot fork safely
+        pickle.dump(dict(zip(families, built, strict=True)), sys.stdout.buffer)
 
 
 if __name__ == "__main__":
-    threading.Thread(target=_end_with, args=[os.getppid()], daemon=True).start()
-    gc.disable()  # numba makes many objects, and this process ends soon
-    triple, cpu = sys.argv[1:] or (None, None)
-    sys.stdout.buffer.write(
-        build(Target(TARGET.name, triple, cpu, "") if triple and cpu else TARGET)
-    )
+    main(*json.loads(sys.argv[1]))

@@ -1,93 +1,127 @@
 """The kernels' machine code: compiled on first use, cached on disk, and loaded into this process.
 
-numba's own cache can run stale or foreign code, so this one is a single file, named after
-everything that went into it, checked when read and replaced in one step when written.
+numba's own cache can run stale or foreign code, so in this one each family is a single file,
+named after everything that went into it, checked when read and replaced in one step when written.
 """
 
 import ctypes
 import hashlib
+import json
 import logging
 import os
+import pickle
 import subprocess
 import sys
 import tempfile
+import threading
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
-from functools import cache
+from dataclasses import astuple
+from functools import cache, cached_property
 from importlib.metadata import version
 from pathlib import Path
 
 import llvmlite.binding as llvm
 import platformdirs
 
-from snoek_engine.backends.cpu.target import TARGET
+from snoek_engine.backends.cpu.calls.player import Play
+from snoek_engine.backends.cpu.families import FAMILIES, family_of, sources_of
+from snoek_engine.backends.cpu.target import TARGET, Target
+from snoek_engine.cores import available_cores
 from snoek_proto import Unavailable
 
 log = logging.getLogger(__name__)
 
-_HERE = Path(__file__).parent
 _DIGEST_BYTES = 32
 
 
 class Library:
-    def __init__(self, code: bytes) -> None:
-        module = llvm.parse_assembly("")
-        # One mapping for all sections. Apart, they can land on two sides of a weight over 2 GiB,
-        # which is further than the code can reach, and LLVM then aborts the process.
-        self._engine = llvm.create_mcjit_compiler(module, TARGET.machine(), use_lmm=True)
-        self._engine.add_object_file(llvm.ObjectFileRef.from_data(code))
-        self._engine.finalize_object()
+    """The families that this process has needed so far."""
+
+    def __init__(self) -> None:
+        self._engines: dict[str, llvm.ExecutionEngine] = {}
+        self._lock = threading.Lock()
+
+    def load(self, families: Iterable[str]) -> None:
+        with self._lock:
+            for family, code in machine_code({*families} - self._engines.keys()).items():
+                self._engines[family] = link(code)
+
+    def address(self, record: type) -> int:
+        """Where the kernel that reads this record of `calls` begins."""
+        if (family := family_of(record)) not in self._engines:
+            self.load([family])
+        address: int = self._engines[family].get_function_address(f"snoek_{record.__name__}")
+        assert address, f"no kernel reads a {record.__name__}"
+        return address
+
+    @cached_property
+    def play(self) -> Callable[[bytes, int | None], int]:
         # ctypes releases the GIL for the call.
         signature = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_char_p, ctypes.c_void_p)
-        self.play = signature(self.address("Play"))
-
-    def address(self, record: str) -> int:
-        """Where the kernel that reads this record of `calls` begins."""
-        address: int = self._engine.get_function_address(f"snoek_{record}")
-        assert address, f"no kernel reads a {record}"
-        return address
+        return signature(self.address(Play))
 
 
 @cache
 def library() -> Library:
-    return Library(machine_code())
+    return Library()
 
 
-def machine_code() -> bytes:
-    folder = os.environ.get("SNOEK_CACHE_DIR") or platformdirs.user_cache_dir("snoek")
-    path = Path(folder) / f"kernels-{TARGET.name}-{_fingerprint()}.bin"
-    code = _read(path)
-    if code is None:
-        log.info("Compiling the CPU kernels for %s; later starts reuse them.", TARGET.name)
-        code = compile_kernels()
-        try:
-            _write(path, code)
-        except OSError as error:
-            log.warning("Cannot keep the compiled kernels (%s); set SNOEK_CACHE_DIR.", error)
-    return code
+def link(code: bytes) -> llvm.ExecutionEngine:
+    # One mapping for all sections. Apart, they can land on two sides of a weight over 2 GiB,
+    # which is further than the code can reach, and LLVM then aborts the process.
+    engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), TARGET.machine(), use_lmm=True)
+    engine.add_object_file(llvm.ObjectFileRef.from_data(code))
+    engine.finalize_object()
+    return engine
 
 
-def compile_kernels(*target: str, simd: str = TARGET.name) -> bytes:
-    """The object file for this processor, or for `target`: an LLVM triple and processor name."""
+def machine_code(families: Iterable[str] = FAMILIES) -> dict[str, bytes]:
+    folder = Path(os.environ.get("SNOEK_CACHE_DIR") or platformdirs.user_cache_dir("snoek"))
+    paths = {name: folder / f"{name}-{TARGET.name}-{_fingerprint(name)}.bin" for name in families}
+    found = {family: code for family, path in paths.items() if (code := _read(path))}
+    if not (missing := sorted(paths.keys() - found.keys())):
+        return found
+    log.info("Compiling CPU kernels for %s; later starts reuse them.", TARGET.name)
+    built = compile_kernels(missing)
+    try:
+        for family, code in built.items():
+            _write(paths[family], code)
+    except OSError as error:
+        log.warning("Cannot keep the compiled kernels (%s); set SNOEK_CACHE_DIR.", error)
+    return found | built
+
+
+def compile_kernels(families: Sequence[str], target: Target = TARGET) -> dict[str, bytes]:
     inherited = {name: text for name, text in os.environ.items() if not name.startswith("NUMBA_")}
     environment = inherited | {
         "NUMBA_OPT": "0",
         "PYTHONPATH": os.pathsep.join(sys.path),
-        "SNOEK_SIMD": simd,
+        "SNOEK_SIMD": target.name,
     }
-    command = [sys.executable, "-P", "-m", f"{__package__}.compiler", *target]
+    # The longest first, so that the processes end together.
+    order = sorted(families, key=lambda name: -sum(x.stat().st_size for x in sources_of(name)))
+    job = json.dumps([astuple(target), order, min(len(order), available_cores())])
+    command = [sys.executable, "-P", "-m", f"{__package__}.compiler", job]
     done = subprocess.run(command, env=environment, capture_output=True, check=False)
     if done.returncode:
-        reason = done.stderr.decode(errors="replace")[-2000:]
+        reason = done.stderr.decode(errors="replace")[-4000:]
         raise Unavailable(f"The CPU kernels did not compile:\n{reason}")
-    return done.stdout
+    built: dict[str, bytes] = pickle.loads(done.stdout)
+    return built
 
 
-def _fingerprint() -> str:
-    digest = hashlib.sha256(repr((TARGET, version("numba"), version("llvmlite"))).encode())
-    names = ["calls.py", "compiler.py", "target.py", "../../operators/sampling.py"]
-    for source in [*(_HERE / name for name in names), *sorted(_HERE.glob("kernels/*.py"))]:
+@cache
+def _fingerprint(family: str) -> str:
+    digest = hashlib.sha256(_toolchain().encode())
+    for source in sources_of(family):
         digest.update(source.read_bytes())
     return digest.hexdigest()[:24]
+
+
+@cache
+def _toolchain() -> str:
+    return repr((TARGET, version("numba"), version("llvmlite")))
 
 
 def _read(path: Path) -> bytes | None:

@@ -10,7 +10,9 @@ from typing import Any, get_type_hints
 
 import numpy as np
 
-from snoek_engine.backends.cpu.calls import ARENA, Copy, Header, Matrix, Nest
+from snoek_engine.backends.cpu.calls import ARENA, Matrix, Nest
+from snoek_engine.backends.cpu.calls.movement import Copy
+from snoek_engine.backends.cpu.calls.player import Header
 from snoek_engine.backends.cpu.library import library
 from snoek_engine.backends.cpu.memory import ALIGNMENT, aligned_size, allocate
 from snoek_engine.backends.planned.arena import Arena
@@ -107,4 +109,4 @@ def _encoding(record: type[Record]) -> tuple[int, struct.Struct, Callable[[Recor
 
     paths, codes = zip(*leaves(record, ""), strict=True)
     layout = struct.Struct("q" * len(Header._fields) + "".join(codes))
-    return library().address(record.__name__), layout, attrgetter(*paths)
+    return library().address(record), layout, attrgetter(*paths)

@@ -12,7 +12,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from snoek_engine.backends.cpu.calls import ARENA, Header, Play, team_bytes
+from snoek_engine.backends.cpu.calls import ARENA
+from snoek_engine.backends.cpu.calls.player import Header, Play, team_bytes
 from snoek_engine.backends.cpu.library import library
 from snoek_engine.backends.cpu.memory import allocate
 from snoek_engine.backends.cpu.target import SLACK

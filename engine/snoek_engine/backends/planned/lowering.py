@@ -39,6 +39,11 @@ class Lowerings:
 
         return register
 
+    def modules(self, graph: ir.Graph) -> set[str]:
+        """Where the functions that are offered this graph's nodes were written."""
+        offered = {node.op_type for node in graph.all_nodes()} & self._table.keys()
+        return {self._table[op_type][0].__module__ for op_type in offered}
+
     def lower(self, node: ir.Node, weights: Any) -> Lowered | None:
         if node.op_type not in self._table:
             return None

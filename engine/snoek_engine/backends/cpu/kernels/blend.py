@@ -2,7 +2,8 @@
 
 from numba import float32, int64
 
-from snoek_engine.backends.cpu.calls import Blend, Status
+from snoek_engine.backends.cpu.calls import Status
+from snoek_engine.backends.cpu.calls.blend import Blend
 from snoek_engine.backends.cpu.kernels.memory import at, read, write
 from snoek_engine.backends.cpu.kernels.simd import load, store_first
 from snoek_engine.backends.cpu.target import LANES

@@ -2,7 +2,8 @@
 
 from numba import float32, float64, int64
 
-from snoek_engine.backends.cpu.calls import Couple, Distances, Lookup, Status, ToInteger
+from snoek_engine.backends.cpu.calls import Status
+from snoek_engine.backends.cpu.calls.classical import Couple, Distances, Lookup, ToInteger
 from snoek_engine.backends.cpu.kernels.language import inline
 from snoek_engine.backends.cpu.kernels.memory import read, write
 from snoek_engine.backends.cpu.kernels.simd import keep_first, load, splat, total

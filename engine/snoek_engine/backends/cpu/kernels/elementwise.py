@@ -4,16 +4,8 @@ import math
 
 from numba import float32, int32, int64, uint8
 
-from snoek_engine.backends.cpu.calls import (
-    Activation,
-    Arithmetic,
-    Binary,
-    Epilogue,
-    Function,
-    Status,
-    ToFloat,
-    Unary,
-)
+from snoek_engine.backends.cpu.calls import Activation, Arithmetic, Epilogue, Function, Status
+from snoek_engine.backends.cpu.calls.elementwise import Binary, ToFloat, Unary
 from snoek_engine.backends.cpu.kernels.language import inline, shared
 from snoek_engine.backends.cpu.kernels.memory import at, read, select, write
 from snoek_engine.backends.cpu.kernels.simd import (

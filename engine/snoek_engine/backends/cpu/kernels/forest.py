@@ -2,7 +2,8 @@
 
 from numba import float32, float64, int32, int64
 
-from snoek_engine.backends.cpu.calls import Forest, Status
+from snoek_engine.backends.cpu.calls import Status
+from snoek_engine.backends.cpu.calls.forest import Forest
 from snoek_engine.backends.cpu.kernels.language import inline
 from snoek_engine.backends.cpu.kernels.memory import read, write
 

@@ -2,7 +2,8 @@
 
 from numba import float32
 
-from snoek_engine.backends.cpu.calls import LevelRange, Levels, Status
+from snoek_engine.backends.cpu.calls import Status
+from snoek_engine.backends.cpu.calls.levels import LevelRange, Levels
 from snoek_engine.backends.cpu.kernels.language import inline
 from snoek_engine.backends.cpu.kernels.memory import read
 from snoek_engine.backends.cpu.kernels.simd import (

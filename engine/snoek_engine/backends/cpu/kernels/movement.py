@@ -4,7 +4,8 @@ from typing import Any
 
 from numba import int32, int64, uint8, uint16, uint32, uint64
 
-from snoek_engine.backends.cpu.calls import Copy, Gather, Matrix, Pad, Status
+from snoek_engine.backends.cpu.calls import Matrix, Status
+from snoek_engine.backends.cpu.calls.movement import Copy, Gather, Pad
 from snoek_engine.backends.cpu.kernels.language import inline
 from snoek_engine.backends.cpu.kernels.memory import at, copy_bytes, read, select, write
 

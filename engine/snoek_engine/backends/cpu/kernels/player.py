@@ -11,7 +11,8 @@ from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 
-from snoek_engine.backends.cpu.calls import Header, Play, Status, team_bytes
+from snoek_engine.backends.cpu.calls import Status
+from snoek_engine.backends.cpu.calls.player import Header, Play, team_bytes
 from snoek_engine.backends.cpu.kernels.language import inline, primitive, reader
 from snoek_engine.backends.cpu.kernels.memory import write
 from snoek_engine.backends.cpu.kernels.simd import INT, Builder, Value, call

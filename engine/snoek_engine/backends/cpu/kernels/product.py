@@ -2,16 +2,8 @@
 
 from numba import float32
 
-from snoek_engine.backends.cpu.calls import (
-    Activation,
-    BatchedProduct,
-    Epilogue,
-    Matrices,
-    Matrix,
-    Patches,
-    Product,
-    Status,
-)
+from snoek_engine.backends.cpu.calls import Activation, Epilogue, Matrix, Status
+from snoek_engine.backends.cpu.calls.product import BatchedProduct, Matrices, Patches, Product
 from snoek_engine.backends.cpu.kernels.elementwise import finish, settle
 from snoek_engine.backends.cpu.kernels.language import inline, shared
 from snoek_engine.backends.cpu.kernels.memory import at, blocks, prefetch, read, select, write

@@ -2,7 +2,8 @@
 
 from numba import float32, int64
 
-from snoek_engine.backends.cpu.calls import Status, TopK
+from snoek_engine.backends.cpu.calls import Status
+from snoek_engine.backends.cpu.calls.ranking import TopK
 from snoek_engine.backends.cpu.kernels.language import inline
 from snoek_engine.backends.cpu.kernels.memory import at, read, write
 

@@ -1,6 +1,7 @@
 """The loop over time of an LSTM."""
 
-from snoek_engine.backends.cpu.calls import Lstm, Matrix, Status
+from snoek_engine.backends.cpu.calls import Matrix, Status
+from snoek_engine.backends.cpu.calls.recurrent import Lstm
 from snoek_engine.backends.cpu.kernels.language import inline
 from snoek_engine.backends.cpu.kernels.memory import at
 from snoek_engine.backends.cpu.kernels.product import multiply_plain

@@ -4,16 +4,14 @@ import math
 
 from numba import float32, int64
 
-from snoek_engine.backends.cpu.calls import (
-    Arithmetic,
+from snoek_engine.backends.cpu.calls import Arithmetic, Matrix, Status
+from snoek_engine.backends.cpu.calls.rows import (
     Attention,
     LayerNorm,
-    Matrix,
     PackedAttention,
     Reduce,
     Rows,
     Softmax,
-    Status,
 )
 from snoek_engine.backends.cpu.kernels.elementwise import combine, strip_of
 from snoek_engine.backends.cpu.kernels.language import inline, shared

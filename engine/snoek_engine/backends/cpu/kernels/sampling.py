@@ -5,7 +5,8 @@ import math
 import numpy as np
 from numba import float32, float64, int32, int64, uint64
 
-from snoek_engine.backends.cpu.calls import ArgMax, Draw, Noise, Source, Status
+from snoek_engine.backends.cpu.calls import Status
+from snoek_engine.backends.cpu.calls.sampling import ArgMax, Draw, Noise, Source
 from snoek_engine.backends.cpu.kernels.language import inline
 from snoek_engine.backends.cpu.kernels.memory import at, read, write
 from snoek_engine.operators import sampling

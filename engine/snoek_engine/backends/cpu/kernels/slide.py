@@ -2,7 +2,8 @@
 
 import math
 
-from snoek_engine.backends.cpu.calls import Axis, Gathering, Slide, Status
+from snoek_engine.backends.cpu.calls import Axis, Status
+from snoek_engine.backends.cpu.calls.slide import Gathering, Slide
 from snoek_engine.backends.cpu.kernels.elementwise import finish, settle
 from snoek_engine.backends.cpu.kernels.language import inline
 from snoek_engine.backends.cpu.kernels.memory import at, blocks

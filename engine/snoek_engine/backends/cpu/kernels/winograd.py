@@ -7,14 +7,8 @@ The transforms use the points 0, 1, -1 and, for the larger tile, 2 and -2.
 
 from numba import int64
 
-from snoek_engine.backends.cpu.calls import (
-    TILE_SCRATCH,
-    TILE_VALUES,
-    Matrix,
-    Stage,
-    Status,
-    Winograd,
-)
+from snoek_engine.backends.cpu.calls import Matrix, Status
+from snoek_engine.backends.cpu.calls.winograd import TILE_SCRATCH, TILE_VALUES, Stage, Winograd
 from snoek_engine.backends.cpu.kernels.elementwise import finish, settle
 from snoek_engine.backends.cpu.kernels.language import inline, shared
 from snoek_engine.backends.cpu.kernels.memory import at, blocks, read, write

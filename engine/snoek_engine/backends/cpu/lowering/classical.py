@@ -3,7 +3,7 @@
 import numpy as np
 import onnx_ir as ir
 
-from snoek_engine.backends.cpu import calls
+from snoek_engine.backends.cpu.calls.classical import Couple, Distances, Lookup, ToInteger
 from snoek_engine.backends.cpu.lowering.elementwise import to_float
 from snoek_engine.backends.cpu.lowering.registry import lowers
 from snoek_engine.backends.cpu.memory import Weights
@@ -27,7 +27,7 @@ def distances(node: ir.Node, weights: Weights) -> Lowered:
         if depth != other_depth:
             raise ValueError("the widths differ")
         a, b, target = tape.dense(a), tape.dense(b), tape.new((rows, others))
-        call = calls.Distances(a.address, b.address, target.address, others, depth)
+        call = Distances(a.address, b.address, target.address, others, depth)
         tape.add(call, rows, work=4 * rows * b.size)
         return target
 
@@ -45,7 +45,7 @@ def lookup(node: ir.Node, weights: Weights) -> Lowered | None:
     def plan(tape: Tape, x: View) -> View:
         source, target = tape.dense(x, x.order), tape.new(x.shape, x.order, INT64)
         addresses = source.address, target.address, stored[0].address, stored[1].address
-        tape.add(calls.Lookup(*addresses, x.size, len(keys.sorted), keys.count, given["required"]))
+        tape.add(Lookup(*addresses, x.size, len(keys.sorted), keys.count, given["required"]))
         return target
 
     return Lowered(plan, node.inputs)
@@ -59,7 +59,7 @@ def cast(node: ir.Node, weights: Weights) -> Lowered | None:
 
     def plan(tape: Tape, x: View) -> View:
         source, target = tape.dense(x, x.order), tape.new(x.shape, x.order, INT64)
-        tape.add(calls.ToInteger(source.address, target.address, x.size, UNDEFINED))
+        tape.add(ToInteger(source.address, target.address, x.size, UNDEFINED))
         return target
 
     return Lowered(plan, node.inputs)
@@ -73,7 +73,7 @@ def couple(node: ir.Node, weights: Weights) -> Lowered:
         if x.shape[1:] != (classes * (classes - 1) // 2,):
             raise ValueError("each pair of classes needs a column")
         source, target = tape.dense(x), tape.new((x.shape[0], classes))
-        call = calls.Couple(source.address, target.address, classes, ROUNDS, TOLERANCE / classes)
+        call = Couple(source.address, target.address, classes, ROUNDS, TOLERANCE / classes)
         tape.add(call, x.shape[0], work=256 * x.size, scratch=2 * classes * (classes + 2))
         return target
 

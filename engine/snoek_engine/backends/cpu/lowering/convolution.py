@@ -4,8 +4,10 @@ from functools import partial
 
 import onnx_ir as ir
 
-from snoek_engine.backends.cpu import calls
-from snoek_engine.backends.cpu.calls import Gathering
+from snoek_engine.backends.cpu.calls import Axis, Epilogue, Images
+from snoek_engine.backends.cpu.calls.movement import Pad
+from snoek_engine.backends.cpu.calls.product import Matrices, Patches
+from snoek_engine.backends.cpu.calls.slide import Gathering, Slide
 from snoek_engine.backends.cpu.lowering.products import Finisher, add_product
 from snoek_engine.backends.cpu.lowering.registry import lowers
 from snoek_engine.backends.cpu.lowering.winograd import LEAST_CHANNELS, Winograd
@@ -28,8 +30,8 @@ from snoek_engine.rewrites.editing import inputs
 GATHERINGS = {kind: Gathering[kind.name] for kind in Pooling}
 
 
-def _images(x: View) -> calls.Images:
-    return calls.Images(x.address, x.shape[2] if x.ndim == 4 else 1, x.shape[-1], x.shape[1])
+def _images(x: View) -> Images:
+    return Images(x.address, x.shape[2] if x.ndim == 4 else 1, x.shape[-1], x.shape[1])
 
 
 def _add_slide(
@@ -39,12 +41,10 @@ def _add_slide(
     out: View,
     slide: Window,
     filters: int,
-    epilogue: calls.Epilogue,
+    epilogue: Epilogue,
 ) -> None:
-    axes = map(calls.Axis, slide.kernel, slide.strides, slide.dilations, slide.before)
-    call = calls.Slide(
-        gathering, _images(x), _images(out), next(axes), next(axes), filters, epilogue
-    )
+    axes = map(Axis, slide.kernel, slide.strides, slide.dilations, slide.before)
+    call = Slide(gathering, _images(x), _images(out), next(axes), next(axes), filters, epilogue)
     tape.add(call, x.shape[0] * slide.output[0], work=32 * out.size)
 
 
@@ -55,7 +55,7 @@ def padded_images(tape: Tape, x: View, slide: Window, repairs: bool) -> View:
     if (height, width) == x.shape[2:]:
         return tape.dense(x, CHANNELS_LAST)
     padded = tape.new((*x.shape[:2], height, width), CHANNELS_LAST)
-    call = calls.Pad(_images(x), _images(padded), *slide.before, *x.strides)
+    call = Pad(_images(x), _images(padded), *slide.before, *x.strides)
     tape.add(call, x.shape[0] * height, repairs=repairs)
     return padded
 
@@ -67,7 +67,7 @@ def _add_direct(
     slide: Window,
     filters: int,
     groups: int,
-    epilogue: calls.Epilogue,
+    epilogue: Epilogue,
     repairs: bool = False,
 ) -> None:
     source = padded_images(tape, x, slide, repairs)
@@ -77,9 +77,9 @@ def _add_direct(
         taps_x, depth = 1, taps_x * depth
     (height, width), steps = slide.output, (slide.strides[0] * line, slide.strides[1] * pixel)
     tap_steps = slide.dilations[0] * line, slide.dilations[1] * pixel
-    patches = calls.Patches(height, width, image, *steps, taps_y, taps_x, *tap_steps)
+    patches = Patches(height, width, image, *steps, taps_y, taps_x, *tap_steps)
     operands = source.address, patches, filters, depth, out.shape[1] // groups
-    matrices = calls.Matrices(*operands, out.address, out.shape[1], epilogue)
+    matrices = Matrices(*operands, out.address, out.shape[1], epilogue)
     add_product(tape, matrices, out.size // out.shape[1], groups, repairs=repairs)
 
 
@@ -112,7 +112,7 @@ def convolution(node: ir.Node, weights: Weights) -> Lowered | None:
         if depthwise or fast:
             x = tape.dense(x, order)
 
-        def compute(epilogue: calls.Epilogue) -> None:
+        def compute(epilogue: Epilogue) -> None:
             if depthwise:
                 _add_slide(tape, Gathering.WEIGHTED, x, out, slide, stored.address, epilogue)
                 return
@@ -135,5 +135,5 @@ def pool(node: ir.Node, weights: Weights) -> Lowered | None:
 
 def _plan_pool(gathering: Gathering, geometry: Geometry, tape: Tape, x: View) -> View:
     slide, out = geometry.new(tape, x, x.shape[1])
-    _add_slide(tape, gathering, tape.dense(x, geometry.order), out, slide, 0, calls.Epilogue())
+    _add_slide(tape, gathering, tape.dense(x, geometry.order), out, slide, 0, Epilogue())
     return out

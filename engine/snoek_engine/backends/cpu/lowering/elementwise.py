@@ -6,8 +6,9 @@ from functools import partial, reduce
 import numpy as np
 import onnx_ir as ir
 
-from snoek_engine.backends.cpu import calls
+from snoek_engine.backends.cpu.calls import Activation as ActivationCall
 from snoek_engine.backends.cpu.calls import Arithmetic, Function, Matrix
+from snoek_engine.backends.cpu.calls.elementwise import Binary, ToFloat, Unary
 from snoek_engine.backends.cpu.lowering.registry import lowers
 from snoek_engine.backends.cpu.memory import Weights
 from snoek_engine.backends.cpu.tape import Tape
@@ -31,24 +32,24 @@ ARITHMETIC = {
 }
 
 
-def encode(activation: Activation | None) -> calls.Activation:
+def encode(activation: Activation | None) -> ActivationCall:
     if activation is None:
-        return calls.Activation()
+        return ActivationCall()
     name, given = activation
     if name in ("Relu", "Clip"):
         low = given.get("min", 0 if name == "Relu" else -math.inf)
-        return calls.Activation(Function.CLIP, low, given.get("max", math.inf))
+        return ActivationCall(Function.CLIP, low, given.get("max", math.inf))
     if given.get("approximate") == "tanh":
-        return calls.Activation(Function.GELU_TANH)
+        return ActivationCall(Function.GELU_TANH)
     function = Function[snake_case(name).upper()]
-    return calls.Activation(function, given.get("alpha", 0), given.get("beta", 0))
+    return ActivationCall(function, given.get("alpha", 0), given.get("beta", 0))
 
 
-def activate(activation: calls.Activation, tape: Tape, x: View) -> View:
+def activate(activation: ActivationCall, tape: Tape, x: View) -> View:
     if activation.function == Function.IDENTITY:
         return x
     source, target = tape.dense(x, x.order), tape.new(x.shape, x.order)
-    call = calls.Unary(activation, source.address, target.address, x.size, BLOCK)
+    call = Unary(activation, source.address, target.address, x.size, BLOCK)
     tape.add(call, -(-x.size // BLOCK), work=8 * x.size)
     return target
 
@@ -74,7 +75,7 @@ def combine(arithmetic: Arithmetic, tape: Tape, left: View, right: View) -> View
     columns, rows, *outer = axes + [[1, 1, 1, 1]] * (2 - len(axes))
     nest, steps = tape.nest(outer)
     out, a, b = (Matrix(x.address, rows[i], columns[i]) for i, x in enumerate(operands, 1))
-    tape.add(calls.Binary(arithmetic, out, a, b, nest, rows[0], columns[0]), steps)
+    tape.add(Binary(arithmetic, out, a, b, nest, rows[0], columns[0]), steps)
     return target
 
 
@@ -108,7 +109,7 @@ def square(node: ir.Node, weights: Weights) -> Lowered | None:
 def to_float(node: ir.Node, weights: Weights) -> Lowered | None:
     def plan(tape: Tape, x: View) -> View:
         source, target = tape.dense(x, x.order), tape.new(x.shape, x.order)
-        tape.add(calls.ToFloat(x.dtype.itemsize, source.address, target.address, x.size))
+        tape.add(ToFloat(x.dtype.itemsize, source.address, target.address, x.size))
         return target
 
     kinds = ir.DataType.INT64, ir.DataType.INT32, ir.DataType.UINT8, ir.DataType.BOOL

@@ -3,7 +3,7 @@
 import numpy as np
 import onnx_ir as ir
 
-from snoek_engine.backends.cpu import calls
+from snoek_engine.backends.cpu.calls.forest import Forest
 from snoek_engine.backends.cpu.lowering.products import even_block
 from snoek_engine.backends.cpu.lowering.registry import lowers
 from snoek_engine.backends.cpu.memory import Weights
@@ -36,7 +36,7 @@ def forest(node: ir.Node, weights: Weights) -> Lowered | None:
         addresses = [source.address, target.address, *(table.address for table in stored)]
         sizes = rows, features, columns, count, block, WALKS // block
         tape.add(
-            calls.Forest._make([*addresses, *sizes]),
+            Forest._make([*addresses, *sizes]),
             -(-rows // block),
             work=WALK_WORK * rows * count,
             scratch=4 * WALKS + 2 * block * columns,

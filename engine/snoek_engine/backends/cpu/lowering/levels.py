@@ -2,7 +2,7 @@
 
 import onnx_ir as ir
 
-from snoek_engine.backends.cpu import calls
+from snoek_engine.backends.cpu.calls.levels import LevelRange, Levels
 from snoek_engine.backends.cpu.lowering.elementwise import BLOCK
 from snoek_engine.backends.cpu.lowering.registry import lowers
 from snoek_engine.backends.cpu.memory import Weights
@@ -19,7 +19,7 @@ def levels(node: ir.Node, weights: Weights) -> Lowered:
     def plan(tape: Tape, x: View, scale: View, zero: View) -> View:
         source, target = tape.dense(x, x.order), tape.new(x.shape, x.order)
         addresses = source.address, target.address, scale.address, zero.address
-        call = calls.Levels(*addresses, x.size, BLOCK, given["low"], given["high"])
+        call = Levels(*addresses, x.size, BLOCK, given["low"], given["high"])
         tape.add(call, -(-x.size // BLOCK), work=8 * x.size)
         return target
 
@@ -30,7 +30,7 @@ def levels(node: ir.Node, weights: Weights) -> Lowered:
 def level_range(node: ir.Node, weights: Weights) -> Lowered:
     def plan(tape: Tape, x: View) -> list[View]:
         source, scale, zero = tape.dense(x, x.order), tape.new(()), tape.new(())
-        tape.add(calls.LevelRange(source.address, scale.address, zero.address, x.size))
+        tape.add(LevelRange(source.address, scale.address, zero.address, x.size))
         return [scale, zero]
 
     return Lowered(plan, node.inputs, takes_empty=True)

@@ -7,7 +7,9 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from snoek_engine.backends.cpu import calls
+from snoek_engine.backends.cpu.calls import Arithmetic, Epilogue, Matrix, Nest
+from snoek_engine.backends.cpu.calls.product import BatchedProduct, Matrices, Patches, Product
+from snoek_engine.backends.cpu.calls.rows import Attention, PackedAttention
 from snoek_engine.backends.cpu.lowering.elementwise import activate, combine, encode
 from snoek_engine.backends.cpu.lowering.registry import lowers
 from snoek_engine.backends.cpu.memory import Weights, unpacked
@@ -40,7 +42,7 @@ def panel_block(depth: int, columns: int, threads: int = 1) -> int:
 
 
 def add_product(
-    tape: Tape, m: calls.Matrices, rows: int, groups: int = 1, *, repairs: bool = False
+    tape: Tape, m: Matrices, rows: int, groups: int = 1, *, repairs: bool = False
 ) -> None:
     depth = m.depth * m.patches.taps_y * m.patches.taps_x
     # Threads divide the larger operand, and each reads all of the other.
@@ -50,15 +52,15 @@ def add_product(
     chunks = groups * -(-rows // row_block) * -(-m.columns // (panels * PANEL))
     # A few rows take as long as a whole tile, because they wait for the weights.
     work = 0 if repairs else groups * max(rows, ROWS) * depth * m.columns
-    tape.add(calls.Product(m, rows, m.depth, row_block, panels), chunks, work=work, repairs=repairs)
+    tape.add(Product(m, rows, m.depth, row_block, panels), chunks, work=work, repairs=repairs)
 
 
-def add_dense(tape: Tape, x: View, packed: int, out: View, epilogue: calls.Epilogue) -> None:
+def add_dense(tape: Tape, x: View, packed: int, out: View, epilogue: Epilogue) -> None:
     depth, columns = x.shape[-1], out.shape[-1]
     rows = x.size // depth
     a = tape.dense_rows(reshaped(tape, x, (rows, depth)))
-    operands = a.address, calls.Patches(1, rows, 0, 0, a.strides[0]), packed, depth, columns
-    add_product(tape, calls.Matrices(*operands, out.address, columns, epilogue), rows)
+    operands = a.address, Patches(1, rows, 0, 0, a.strides[0]), packed, depth, columns
+    add_product(tape, Matrices(*operands, out.address, columns, epilogue), rows)
 
 
 class Finisher:
@@ -74,14 +76,14 @@ class Finisher:
         out: View,
         order: Shape | None,
         residual: View | None,
-        compute: Callable[[calls.Epilogue], None],
+        compute: Callable[[Epilogue], None],
     ) -> View:
         if residual is None or residual.shape == out.shape:
             address = 0 if residual is None else tape.dense(residual, order).address
-            compute(calls.Epilogue(self._bias.address, address, self._activation))
+            compute(Epilogue(self._bias.address, address, self._activation))
             return out
-        compute(calls.Epilogue(self._bias.address))
-        return activate(self._activation, tape, combine(calls.Arithmetic.ADD, tape, out, residual))
+        compute(Epilogue(self._bias.address))
+        return activate(self._activation, tape, combine(Arithmetic.ADD, tape, out, residual))
 
 
 @lowers("Dense")
@@ -101,12 +103,12 @@ def dense(node: ir.Node, weights: Weights) -> Lowered:
     return Lowered(plan, [node.inputs[0], node.inputs[3]])
 
 
-def _matrix(x: View) -> calls.Matrix:
+def _matrix(x: View) -> Matrix:
     """The last two axes."""
-    return calls.Matrix(x.address, *x.strides[-2:])
+    return Matrix(x.address, *x.strides[-2:])
 
 
-def _batch_loops(tape: Tape, batch: Shape, *operands: View) -> tuple[calls.Nest, int]:
+def _batch_loops(tape: Tape, batch: Shape, *operands: View) -> tuple[Nest, int]:
     return tape.nest(loops(batch, *products.batch_strides(batch, *operands)))
 
 
@@ -117,7 +119,7 @@ def matmul(node: ir.Node, weights: Weights) -> Lowered:
         nest, pairs = _batch_loops(tape, out.shape[:-2], a, b, out)
         panels, matrices = panel_block(depth, columns), (_matrix(a), _matrix(b), _matrix(out))
         tape.add(
-            calls.BatchedProduct(*matrices, nest, rows, depth, columns, panels),
+            BatchedProduct(*matrices, nest, rows, depth, columns, panels),
             pairs * -(-columns // (panels * PANEL)),
             work=out.size * depth,
             scratch=panels * PANEL * depth,
@@ -128,7 +130,7 @@ def matmul(node: ir.Node, weights: Weights) -> Lowered:
 
 def _attention(
     tape: Tape, given: dict[str, Any], query: View, key: View, value: View, mask: View | None
-) -> tuple[View, calls.Attention, int, int]:
+) -> tuple[View, Attention, int, int]:
     """The output, the call, its chunks and its scratch."""
     out = products.attention_result(tape, query, key, value, mask)
     (queries, depth), (keys, value_depth) = query.shape[-2:], value.shape[-2:]
@@ -141,7 +143,7 @@ def _attention(
     nest, heads = _batch_loops(tape, batch, query, key, value, mask, out)
     matrices = _matrix(query), _matrix(key), _matrix(value), _matrix(mask), _matrix(out)
     sizes = queries, keys, depth, value_depth, even_block(queries, QUERY_BLOCK)
-    call = calls.Attention(*matrices, nest, *sizes, given["scale"], given["zero_nan"])
+    call = Attention(*matrices, nest, *sizes, given["scale"], given["zero_nan"])
     scratch = (
         rounded_up(keys, PANEL) * depth
         + rounded_up(value_depth, PANEL) * keys
@@ -182,7 +184,7 @@ def packed_attention(node: ir.Node, weights: Weights) -> Lowered | None:
                 strides, longest = mask.strides, mask.shape[2]
             mask = mask.with_axes((mask.shape[0], tokens, tokens), strides)
         out, whole, heads, scratch = _attention(tape, given, query, key, value, mask)
-        call = calls.PackedAttention(whole, tape.dense(offsets).address, offsets.size - 1, longest)
+        call = PackedAttention(whole, tape.dense(offsets).address, offsets.size - 1, longest)
         tape.add(call, heads, work=out.size * min(tokens, TYPICAL_LENGTH), scratch=scratch)
         return out
 

@@ -3,7 +3,7 @@
 import numpy as np
 import onnx_ir as ir
 
-from snoek_engine.backends.cpu import calls
+from snoek_engine.backends.cpu.calls.ranking import TopK
 from snoek_engine.backends.cpu.lowering.registry import lowers
 from snoek_engine.backends.cpu.memory import Weights
 from snoek_engine.backends.cpu.tape import Tape
@@ -30,7 +30,7 @@ def top_k(node: ir.Node, weights: Weights) -> Lowered | None:
         source, shape = tape.dense(x, order), x.part(axis, 0, k).shape
         values, indices = tape.new(shape, order), tape.new(shape, order, np.dtype(np.int64))
         addresses = source.address, values.address, indices.address
-        call = calls.TopK(*addresses, columns, k, given["largest"])
+        call = TopK(*addresses, columns, k, given["largest"])
         tape.add(call, x.size // columns, work=32 * x.size)
         return [values, indices]
 

@@ -3,7 +3,8 @@
 import numpy as np
 import onnx_ir as ir
 
-from snoek_engine.backends.cpu import calls
+from snoek_engine.backends.cpu.calls import Epilogue
+from snoek_engine.backends.cpu.calls.recurrent import Lstm
 from snoek_engine.backends.cpu.lowering.products import add_dense
 from snoek_engine.backends.cpu.lowering.registry import lowers
 from snoek_engine.backends.cpu.memory import Weights
@@ -50,10 +51,10 @@ def lstm(node: ir.Node, weights: Weights) -> Lowered | None:
         last, cells = (tape.copy(view or zero, tape.new(state)) for view in initial)
         y, driven = tape.new((steps, *state)), tape.new((steps, batch, 4 * hidden))
         for way, (inward, recurrent, bias) in enumerate(layers):
-            add_dense(tape, x, inward.address, driven, calls.Epilogue(bias.address))
+            add_dense(tape, x, inward.address, driven, Epilogue(bias.address))
             out, h, c = y.part(1, way, 1), last.part(0, way, 1), cells.part(0, way, 1)
             addresses = driven.address, recurrent.address, h.address, c.address, out.address
-            call = calls.Lstm(*addresses, y.strides[0], steps, batch, hidden, directions[way])
+            call = Lstm(*addresses, y.strides[0], steps, batch, hidden, directions[way])
             tape.add(call, scratch=4 * batch * hidden)
             final = out.part(0, 0 if directions[way] else steps - 1, 1)
             tape.copy(final.with_axes(h.shape, final.strides[1:]), h)

@@ -5,7 +5,7 @@ import math
 import numpy as np
 import onnx_ir as ir
 
-from snoek_engine.backends.cpu import calls
+from snoek_engine.backends.cpu.calls.blend import Blend
 from snoek_engine.backends.cpu.lowering.registry import lowers
 from snoek_engine.backends.cpu.memory import Weights
 from snoek_engine.backends.cpu.tape import Tape
@@ -58,6 +58,6 @@ def _blend(tape: Tape, x: View, axis: int, taps: Array, shares: Array) -> View:
     positions = tape.constant(taps.T.clip(0, size - 1).astype(np.int64))
     weights = tape.constant((shares / shares.sum(0)).T.astype(np.float32))
     addresses = source.address, target.address, positions.address, weights.address
-    call = calls.Blend(*addresses, count, size, length, inner)
+    call = Blend(*addresses, count, size, length, inner)
     tape.add(call, x.size // (size * inner), work=8 * count * target.size)
     return target

@@ -2,8 +2,9 @@
 
 import onnx_ir as ir
 
-from snoek_engine.backends.cpu import calls
 from snoek_engine.backends.cpu.calls import Arithmetic
+from snoek_engine.backends.cpu.calls.movement import Gather
+from snoek_engine.backends.cpu.calls.rows import LayerNorm, Reduce, Rows, Softmax
 from snoek_engine.backends.cpu.lowering.elementwise import BLOCK
 from snoek_engine.backends.cpu.lowering.registry import lowers
 from snoek_engine.backends.cpu.memory import Weights
@@ -15,18 +16,18 @@ from snoek_engine.backends.planned.lowering import Lowered
 from snoek_engine.backends.planned.views import View
 
 
-def _rows(source: View, target: View, columns: int) -> tuple[calls.Rows, int]:
+def _rows(source: View, target: View, columns: int) -> tuple[Rows, int]:
     """The rows of the target, and how many chunks they make."""
     count = target.size // columns
     block = max(1, BLOCK // (source.size // count))
-    return calls.Rows(source.address, target.address, count, columns, block), -(-count // block)
+    return Rows(source.address, target.address, count, columns, block), -(-count // block)
 
 
 @lowers("Softmax")
 def softmax(node: ir.Node, weights: Weights) -> Lowered:
     def record(tape: Tape, x: View, y: View, columns: int) -> None:
         lines, chunks = _rows(x, y, columns)
-        tape.add(calls.Softmax(lines), chunks, work=32 * x.size, scratch=rounded_up(columns, STRIP))
+        tape.add(Softmax(lines), chunks, work=32 * x.size, scratch=rounded_up(columns, STRIP))
 
     return rows.softmax(node, record)
 
@@ -37,7 +38,7 @@ def layer_norm(node: ir.Node, weights: Weights) -> Lowered | None:
         tape: Tape, x: View, y: View, columns: int, scale: View, bias: View | None, epsilon: float
     ) -> None:
         lines, chunks = _rows(x, y, columns)
-        call = calls.LayerNorm(lines, scale.address, bias.address if bias else 0, epsilon)
+        call = LayerNorm(lines, scale.address, bias.address if bias else 0, epsilon)
         tape.add(call, chunks, work=8 * x.size)
 
     return rows.layer_norm(node, record)
@@ -48,7 +49,7 @@ def reduction(node: ir.Node, weights: Weights) -> Lowered:
     def record(tape: Tape, x: View, y: View, inner: int, is_maximum: bool, divisor: int) -> None:
         lines, chunks = _rows(x, y, inner)
         arithmetic = Arithmetic.MAXIMUM if is_maximum else Arithmetic.ADD
-        tape.add(calls.Reduce(arithmetic, lines, x.size // y.size, 1 / divisor), chunks)
+        tape.add(Reduce(arithmetic, lines, x.size // y.size, 1 / divisor), chunks)
 
     return rows.reduction(node, record)
 
@@ -59,6 +60,6 @@ def gather(node: ir.Node, weights: Weights) -> Lowered:
         tape: Tape, x: View, indices: View, y: View, outer: int, choices: int, row: int
     ) -> None:
         sizes = outer, choices, indices.size, row, indices.dtype.itemsize
-        tape.add(calls.Gather(x.address, indices.address, y.address, *sizes))
+        tape.add(Gather(x.address, indices.address, y.address, *sizes))
 
     return rows.gather(node, record)

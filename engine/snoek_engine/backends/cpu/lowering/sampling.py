@@ -5,7 +5,7 @@ import math
 import numpy as np
 import onnx_ir as ir
 
-from snoek_engine.backends.cpu import calls
+from snoek_engine.backends.cpu.calls.sampling import ArgMax, Draw, Noise, Source
 from snoek_engine.backends.cpu.lowering.registry import lowers
 from snoek_engine.backends.cpu.memory import Weights
 from snoek_engine.backends.cpu.tape import Tape
@@ -19,8 +19,8 @@ from snoek_engine.rewrites.editing import inputs
 BLOCK = 1024  # random numbers in a chunk
 
 
-def _source(tape: Tape, key: View, out: View, stream: int) -> calls.Source:
-    return calls.Source(tape.dense(key).address, part_size(key.shape, out.size), stream)
+def _source(tape: Tape, key: View, out: View, stream: int) -> Source:
+    return Source(tape.dense(key).address, part_size(key.shape, out.size), stream)
 
 
 @lowers("Noise", any_type=True)
@@ -32,7 +32,7 @@ def noise(node: ir.Node, weights: Weights) -> Lowered:
             raise ValueError("a size is negative")
         out = tape.new(sizes)
         source = _source(tape, key, out, given["stream"])
-        call = calls.Noise(source, out.address, out.size, BLOCK, given["normal"])
+        call = Noise(source, out.address, out.size, BLOCK, given["normal"])
         tape.add(call, -(-out.size // BLOCK), work=1000 * out.size)
         return out
 
@@ -49,7 +49,7 @@ def draw(node: ir.Node, weights: Weights) -> Lowered | None:
         logits, out = tape.dense(logits), tape.new((rows, samples), dtype=dtype)
         source, sizes = _source(tape, key, out, given["stream"]), (rows, columns, samples)
         tape.add(
-            calls.Draw(source, logits.address, out.address, *sizes, dtype.itemsize),
+            Draw(source, logits.address, out.address, *sizes, dtype.itemsize),
             scratch=2 * columns,
         )
         return out
@@ -67,7 +67,7 @@ def arg_max(node: ir.Node, weights: Weights) -> Lowered | None:
         source = tape.dense(x, (*range(axis), *range(axis + 1, x.ndim), axis))
         shape = (*x.shape[:axis], *[1] * given["keepdims"], *x.shape[axis + 1 :])
         out = tape.new(shape, dtype=np.dtype(np.int64))
-        tape.add(calls.ArgMax(source.address, out.address, math.prod(shape), x.shape[axis]))
+        tape.add(ArgMax(source.address, out.address, math.prod(shape), x.shape[axis]))
         return out
 
     covered = inputs(node)[0].dtype == ir.DataType.FLOAT and not given["select_last_index"]

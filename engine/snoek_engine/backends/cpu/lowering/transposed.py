@@ -10,7 +10,8 @@ from itertools import product
 import numpy as np
 import onnx_ir as ir
 
-from snoek_engine.backends.cpu import calls
+from snoek_engine.backends.cpu.calls import Epilogue
+from snoek_engine.backends.cpu.calls.product import Matrices, Patches
 from snoek_engine.backends.cpu.lowering.convolution import padded_images
 from snoek_engine.backends.cpu.lowering.products import add_product
 from snoek_engine.backends.cpu.lowering.registry import lowers
@@ -76,10 +77,10 @@ def transposed_convolution(node: ir.Node, weights: Weights) -> Lowered | None:
         out = tape.new((batch, height, width, down, across, columns))
         for phase, ((taps_y, taps_x), packed) in enumerate(phases):
             first = source.address + 4 * ((taps[0] - taps_y) * line + (taps[1] - taps_x) * pixel)
-            patches = calls.Patches(height, width, image, line, pixel, taps_y, 1, line)
+            patches = Patches(height, width, image, line, pixel, taps_y, 1, line)
             operands = first, patches, packed.address, taps_x * depth, columns
             target = out.address + 4 * phase * columns, len(phases) * columns
-            matrices = calls.Matrices(*operands, *target, calls.Epilogue(stored_bias.address))
+            matrices = Matrices(*operands, *target, Epilogue(stored_bias.address))
             add_product(tape, matrices, batch * height * width)
         shape = batch, height * down, width * across, columns
         y = reshaped(tape, out.transpose((0, 1, 3, 2, 4, 5)), shape).transpose((0, 3, 1, 2))

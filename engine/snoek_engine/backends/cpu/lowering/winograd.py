@@ -6,8 +6,9 @@ from functools import partial
 import numpy as np
 import onnx_ir as ir
 
-from snoek_engine.backends.cpu import calls
-from snoek_engine.backends.cpu.calls import TILE_SCRATCH, Stage
+from snoek_engine.backends.cpu.calls import Epilogue, Images
+from snoek_engine.backends.cpu.calls.winograd import TILE_SCRATCH, Stage
+from snoek_engine.backends.cpu.calls.winograd import Winograd as WinogradCall
 from snoek_engine.backends.cpu.lowering.products import even_block
 from snoek_engine.backends.cpu.memory import Weights
 from snoek_engine.backends.cpu.tape import Tape
@@ -45,10 +46,10 @@ class Winograd:
         self,
         tape: Tape,
         images: int,
-        source: calls.Images,
-        target: calls.Images,
+        source: Images,
+        target: Images,
         before: tuple[int, ...],
-        epilogue: calls.Epilogue,
+        epilogue: Epilogue,
     ) -> None:
         tiles = images * -(-target.height // self._side) * -(-target.width // self._side)
         fused = tiles >= 4 * BLOCK  # else there are too few blocks to share among threads
@@ -61,7 +62,7 @@ class Winograd:
         shared = 0 if fused else tape.new((size,)).address
         addresses = self._weights.address, self._zeros.address, shared
         (top, left), tiling = before, (self._side, tiles, block, planes[0], planes[1])
-        call = calls.Winograd(Stage.ALL, source, target, *addresses, epilogue, top, left, *tiling)
+        call = WinogradCall(Stage.ALL, source, target, *addresses, epilogue, top, left, *tiling)
         if fused:
             tape.add(call, -(-tiles // block), work=tiles * work, scratch=TILE_SCRATCH + size)
             return
