@@ -2,7 +2,7 @@
 
 from snoek_client.blocking import Client, Sequence, Ticket
 from snoek_client.client import AsyncClient
-from snoek_client.connection import ModelMetadata
+from snoek_client.connection import ModelMetadata, ModelStatus
 from snoek_client.errors import Disconnected
 from snoek_client.sequence import AsyncSequence
 from snoek_client.ticket import AsyncTicket
@@ -27,6 +27,7 @@ __all__ = [
     "Disconnected",
     "InvalidInput",
     "ModelMetadata",
+    "ModelStatus",
     "NotFound",
     "PermissionDenied",
     "Sequence",

@@ -112,6 +112,9 @@ class Client(_Blocking[AsyncClient]):
     ticket = _through(AsyncClient.ticket, Ticket)
     sequence = _through(AsyncClient.sequence, Sequence)
     metadata = _blocking(AsyncClient.metadata)
+    models = _blocking(AsyncClient.models)
+    load = _blocking(AsyncClient.load)
+    unload = _blocking(AsyncClient.unload)
     wait_until_ready = _blocking(AsyncClient.wait_until_ready)
     close = _blocking(AsyncClient.close)
 

@@ -5,8 +5,7 @@ from functools import partial
 from typing import ClassVar, Self
 
 from snoek_client.channel import Channel, Tls
-from snoek_client.connection import Connection, ModelMetadata
-from snoek_client.conversion import Inputs
+from snoek_client.connection import Connection, ModelMetadata, ModelStatus
 from snoek_client.pipeline import pipeline
 from snoek_client.request import Answer, Request, target_of, version_text
 from snoek_client.sequence import AsyncSequence
@@ -14,6 +13,7 @@ from snoek_client.ticket import AsyncTicket
 from snoek_client.waiting import Deadline, Tasks, Waiter
 from snoek_proto import DeadlineExceeded, Unavailable
 from snoek_proto import messages as pb
+from snoek_proto.conversion import Inputs
 from snoek_proto.inference import Array
 
 Outputs = dict[str, Array]
@@ -122,6 +122,22 @@ class AsyncClient:
         """The model's versions, and the contracts of its inputs and outputs."""
         deadline = self._connection.deadline(timeout)
         return await self._connection.metadata(model, version_text(version), deadline)
+
+    async def models(self, *, timeout: float | None = None) -> list[ModelStatus]:
+        """Every version in the server's repository, and why any is not served."""
+        connection, request = self._connection, pb.RepositoryIndexRequest()
+        found = await connection.call("RepositoryIndex", request, connection.deadline(timeout))
+        return [ModelStatus(x.name, x.version, x.state, x.reason) for x in found.models]
+
+    async def load(self, model: str, *, timeout: float | None = None) -> None:
+        """Have the server serve the model as its files now are. It needs the admin key."""
+        connection, request = self._connection, pb.RepositoryModelLoadRequest(model_name=model)
+        await connection.call("RepositoryModelLoad", request, connection.deadline(timeout))
+
+    async def unload(self, model: str, *, timeout: float | None = None) -> None:
+        """Requests that were accepted still finish. It needs the admin key."""
+        connection, request = self._connection, pb.RepositoryModelUnloadRequest(model_name=model)
+        await connection.call("RepositoryModelUnload", request, connection.deadline(timeout))
 
     async def wait_until_ready(
         self,

@@ -11,12 +11,12 @@ from typing import Any, TypeVar
 from google.protobuf.message import Message
 
 from snoek_client.channel import Attempt, Channel
-from snoek_client.conversion import Inputs, Types, convert
 from snoek_client.errors import CLOSED, Disconnected
 from snoek_client.request import Request, Target
 from snoek_client.waiting import Deadline
 from snoek_proto import InvalidInput, SnoekError, TensorsInfo, Unavailable
 from snoek_proto import messages as pb
+from snoek_proto.conversion import Inputs, Types, convert
 
 T = TypeVar("T")
 
@@ -32,6 +32,14 @@ class ModelMetadata:
     versions: tuple[str, ...]
     inputs: TensorsInfo
     outputs: TensorsInfo
+
+
+@dataclass(frozen=True)
+class ModelStatus:
+    name: str
+    version: str
+    state: str  # READY, LOADING or UNAVAILABLE
+    reason: str
 
 
 class Connection:

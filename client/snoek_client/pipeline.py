@@ -6,10 +6,10 @@ from typing import Any
 
 from snoek_client.channel import Attempt
 from snoek_client.connection import Connection
-from snoek_client.conversion import Inputs, convert
 from snoek_client.request import Request, Target
 from snoek_client.waiting import Deadline
 from snoek_proto import InvalidInput
+from snoek_proto.conversion import Inputs, convert
 from snoek_proto.inference import MAX_REQUEST_BYTES, Array
 
 

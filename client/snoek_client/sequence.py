@@ -6,12 +6,12 @@ from collections.abc import Iterable
 from typing import Self
 
 from snoek_client.connection import Connection
-from snoek_client.conversion import Inputs
 from snoek_client.errors import Disconnected
 from snoek_client.request import Answer, Request, target_of
 from snoek_client.waiting import Deadline
 from snoek_proto import InvalidInput, NotFound, Unavailable
 from snoek_proto import messages as pb
+from snoek_proto.conversion import Inputs
 from snoek_proto.inference import Array
 
 

@@ -5,8 +5,8 @@ import ml_dtypes
 import numpy as np
 import pytest
 
-from snoek_client.conversion import convert
 from snoek_proto import DataType, InvalidInput
+from snoek_proto.conversion import convert
 from tests.proto.tensors import assert_identical
 
 NUMERIC = [datatype for datatype in DataType if datatype is not DataType.BYTES]

@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from snoek_proto import DataType, InvalidInput
+from snoek_proto.datatypes import DataType
+from snoek_proto.errors import InvalidInput
 from snoek_proto.inference import Array
 
 Inputs = Mapping[str, ArrayLike]
