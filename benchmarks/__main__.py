@@ -27,6 +27,12 @@ def main() -> int:
     parser.add_argument(
         "--seconds", type=float, default=2, help="of timing per engine and sample (default: 2)"
     )
+    parser.add_argument(
+        "--precision",
+        choices=("exact", "fast"),
+        default="exact",
+        help="with fast, OpenVINO has its own default too",
+    )
     parser.add_argument("--gpu", action="store_true", help="time the CUDA backend instead")
     options = parser.parse_args()
     policies = sorted(options.policies.glob("*.onnx")) if options.policies else []
@@ -48,7 +54,9 @@ def main() -> int:
     from benchmarks.policies import policy_cases
 
     cases = chain((stored_case(models / name) for name in names), policy_cases(policies))
-    return (gpu if options.gpu else report).report(cases, options.threads, options.seconds)
+    if options.gpu:
+        return gpu.report(cases, options.threads, options.seconds)
+    return report.report(cases, report.Terms(options.threads, options.seconds, options.precision))
 
 
 def build(names: list[str], models: Path) -> None:

@@ -1,6 +1,6 @@
 """Check what an engine answers against an oracle."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from benchmarks.engines import Engine, Feed
 from benchmarks.policies import branch_sizes
+from benchmarks.timing import shapes_of
 from benchmarks.tolerance import Tolerance
 from snoek_engine import Model
 
@@ -25,17 +26,18 @@ class Checker:
         ]
         self._branches, self.tolerance = branch_sizes(model), Tolerance(model)
 
-    def error(self, engine: Engine, feeds: list[Feed]) -> float:
-        """The largest error in an output that is not sampled."""
-        shares, varying = [0.0], self._varying(feeds[0])
-        for feed in feeds:
-            got, expected = self._run(engine, feed), self._run(self._oracle, feed)
-            for name, right in expected.items():
-                if got[name].shape != right.shape and varying.get(name) != "shape":
-                    return np.inf
-                if name not in varying:
-                    shares.append(self.tolerance.error(got[name], right))
-        return float(np.max(shares))  # np.max keeps NaN
+    def errors(self, engines: Mapping[str, Engine], feeds: list[Feed]) -> dict[str, float]:
+        """Each engine's largest error in an output that is not sampled, on a feed of each shape."""
+        varying, shares = self._varying(feeds[0]), {name: [0.0] for name in engines}
+        for feed in {shapes_of(feed): feed for feed in feeds}.values():
+            expected = self._run(self._oracle, feed)
+            for engine, run in engines.items():
+                for name, got in self._run(run, feed).items():
+                    if got.shape != expected[name].shape and varying.get(name) != "shape":
+                        shares[engine].append(np.inf)
+                    elif name not in varying:
+                        shares[engine].append(self.tolerance.error(got, expected[name]))
+        return {engine: float(np.max(x)) for engine, x in shares.items()}  # np.max keeps NaN
 
     def out_of_range(self, engine: Engine, feeds: list[Feed]) -> Iterator[str]:
         """The sampled outputs in which the engine gives a value that it should never draw."""

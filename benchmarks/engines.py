@@ -1,4 +1,4 @@
-"""Each engine as one function from inputs to outputs: float32, with variable shapes."""
+"""Each engine as one function from inputs to outputs, with variable shapes."""
 
 from collections.abc import Callable, Iterable
 from pathlib import Path
@@ -13,8 +13,8 @@ Feed: TypeAlias = dict[str, NDArray[Any]]
 Engine: TypeAlias = Callable[[Feed], Iterable[NDArray[Any]]]  # outputs in the model's order
 
 
-def snoek(model: Model, threads: int) -> Engine:
-    worker = create_worker(model, "cpu", WorkerConfig(threads=threads))
+def snoek(model: Model, threads: int, precision: str) -> Engine:
+    worker = create_worker(model, "cpu", WorkerConfig(threads=threads, precision=precision))
     return lambda feed: worker.execute_and_wait(feed).values()
 
 
@@ -28,14 +28,12 @@ def onnx_runtime(path: Path, threads: int, *, optimize: bool = True) -> Engine:
     return lambda feed: session.run(None, feed)
 
 
-def open_vino(path: Path, threads: int) -> Engine:
+def open_vino(path: Path, threads: int, precision: str) -> Engine:
     import openvino  # only where it is a peer
 
-    config = {
-        "PERFORMANCE_HINT": "LATENCY",
-        "INFERENCE_NUM_THREADS": threads,
-        "INFERENCE_PRECISION_HINT": "f32",  # the default is bfloat16 where the CPU has it
-    }
+    config = {"PERFORMANCE_HINT": "LATENCY", "INFERENCE_NUM_THREADS": threads}
+    if precision == "exact":
+        config["INFERENCE_PRECISION_HINT"] = "f32"  # the default is bfloat16 where the CPU has it
     request = openvino.Core().compile_model(path, "CPU", config).create_infer_request()
     return lambda feed: request.infer(feed, share_inputs=True, share_outputs=True).values()
 

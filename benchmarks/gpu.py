@@ -10,11 +10,11 @@ from benchmarks import timing
 from benchmarks.cases import Case
 from benchmarks.checking import Checker
 from benchmarks.engines import Engine, Feed, onnx_runtime
+from benchmarks.tolerance import FAST
 from snoek_engine import Model, WorkerConfig, create_worker
 from snoek_engine.devices import load_cupy
 
 BATCH = 64
-FAST_TOLERANCE = 3e-2
 
 
 def snoek(model: Model, precision: str, threads: int) -> Engine:
@@ -36,7 +36,8 @@ def peer(path: Path, precision: str) -> Engine:
 def requests(case: Case) -> dict[str, list[Feed]]:
     """One request, and the sample batch repeated to BATCH rows."""
     samples = {sample.name: sample.feeds for sample in case.samples}
-    found = {"1": samples["single"]}
+    single, first = samples["single"][0], case.model.inputs[0].name
+    found = {"1": [single | other for other in timing.variants({first: single[first]})]}
     batch, variable = samples["batch"][0], {x.name for x in case.model.inputs if _has_rows(x.shape)}
     rows = {k: np.resize(x, (BATCH, *x.shape[1:])) for k, x in batch.items() if k in variable}
     return found | {str(BATCH): timing.variants(batch | rows)}
@@ -63,11 +64,11 @@ def report(cases: Iterable[Case], threads: int, seconds: float) -> int:
                 "peer": peer(case.path, precision),
             }
             for batch, feeds in requests(case).items():
-                errors = [checker.error(engine, feeds[:1]) for engine in engines.values()]
+                errors = [*checker.errors(engines, feeds[:1]).values()]
                 ours, theirs = timing.latencies(engines, feeds, seconds).values()
                 cells = f"{ours * 1e3:.3f} | {theirs * 1e3:.3f} | {theirs / ours:.2f}"
                 cells += "".join(f" | {error:.0e}" for error in errors)
                 print(f"| {case.name} | {precision} | {batch} | {cells} |", flush=True)
                 limit = checker.tolerance.limit(errors[1])
-                wrong += not errors[0] <= max(limit, FAST_TOLERANCE * (precision == "fast"))
+                wrong += not errors[0] <= max(limit, FAST * (precision == "fast"))
     return int(wrong > 0)

@@ -4,81 +4,114 @@ import platform
 import sys
 from collections.abc import Iterable, Iterator
 from importlib.metadata import version
+from statistics import geometric_mean
+from typing import NamedTuple
 
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from benchmarks import engines, timing
+from benchmarks import NAMES, engines, timing
 from benchmarks.cases import Case
 from benchmarks.checking import Checker
+from benchmarks.tolerance import FAST
 
 OURS, PEERS = "Snoek", ("ONNX Runtime", "OpenVINO")
 COLUMNS = {
-    "Model": 23,
+    "Model": 16,
     "Sample": 24,
-    "Snoek ms": 9,
-    "ORT ms": 9,
+    "Snoek ms": 8,
+    "ORT ms": 8,
     "OpenVINO ms": 11,
-    "vs ORT": 6,
-    "vs OpenVINO": 11,
+    "Times faster": 12,
     "New shape ms": 12,
     "Error": 7,
+    "OpenVINO's": 10,
 }
+GROUPS = {"the eleven": NAMES, "the eight large ones": NAMES[3:]}
 LEGEND = """
-Times are medians. `vs` is the peer's time over Snoek's, so above 1 Snoek is faster.
+`Times faster` is the faster peer's time over Snoek's.
 `New shape` is what Snoek's first call at an unseen batch size or length adds to the later ones.
 `Error` is Snoek's largest difference from unoptimised ONNX Runtime, over the largest output.
 For a quantised model it is the norm of the difference over that of the output.
 Sampled outputs are not part of it: their range is checked."""
 
 
-def report(cases: Iterable[Case], threads: int, seconds: float) -> int:
+class Terms(NamedTuple):
+    threads: int
+    seconds: float
+    precision: str
+
+
+class Row(NamedTuple):
+    model: str
+    sample: str
+    ratio: float
+    right: bool
+
+
+def report(cases: Iterable[Case], terms: Terms) -> int:
     """Measure each model. The exit status is 1 if any of Snoek's answers is off."""
     packages = ("snoek", "numba", "numpy", "onnxruntime", "openvino")
-    print(f"{engines.cpu_name()}, {threads} thread{'s' * (threads > 1)}, float32")
+    print(f"{engines.cpu_name()}, threads: {terms.threads}, precision: {terms.precision}")
     print(f"Python {platform.python_version()},", ", ".join(f"{p} {version(p)}" for p in packages))
     print()
     print_row(*COLUMNS)
     print_row(*("-" * width for width in COLUMNS.values()))
-    with threadpool_limits(threads):
-        wrong = [fault for case in cases for fault in measure(case, threads, seconds)]
-    print(LEGEND)
-    for engine, problem in wrong:
-        print(f"{engine} {problem}.", file=sys.stderr)
-    return int(any(engine == OURS for engine, _ in wrong))
+    with threadpool_limits(terms.threads):
+        rows = [row for case in cases for row in measure(case, terms)]
+    print(LEGEND, *means(rows), sep="\n")
+    return int(not all(row.right for row in rows))
 
 
-def measure(case: Case, threads: int, seconds: float) -> Iterator[tuple[str, str]]:
-    """Print a row for each of the case's samples, and yield each engine that answers wrongly."""
+def measure(case: Case, terms: Terms) -> Iterator[Row]:
+    threads, seconds, precision = terms
     checker = Checker(case.model, engines.onnx_runtime(case.path, threads, optimize=False))
     contenders = {
-        OURS: engines.snoek(case.model, threads),
+        OURS: engines.snoek(case.model, threads, precision),
         PEERS[0]: engines.onnx_runtime(case.path, threads),
     }
     try:
-        open_vino = engines.open_vino(case.path, threads)
-        for sample in case.samples:
-            open_vino(sample.feeds[0])
+        open_vino = engines.open_vino(case.path, threads, precision)
+        open_vino(case.samples[0].feeds[0])
         contenders[PEERS[1]] = open_vino
     except RuntimeError as error:
-        yield PEERS[1], f"cannot run {case.name}: {' '.join(str(error).split())}"
-    for name, feeds, unseen in case.samples:
-        errors = {engine: checker.error(run, feeds) for engine, run in contenders.items()}
+        warn(f"{PEERS[1]} cannot run {case.name}: {' '.join(str(error).split())[:200]}")
+    for position, (name, feeds, unseen) in enumerate(case.samples):
+        errors = checker.errors(contenders, feeds)
         times = timing.latencies(contenders, feeds, seconds)
+        ratio = min(times[peer] for peer in PEERS if peer in times) / times[OURS]
         print_row(
             case.name,
-            f"{name} {list(feeds[0][case.model.inputs[0].name].shape)}",
+            f"{name} {shapes([feed[case.model.inputs[0].name].shape for feed in feeds])}",
             *(milliseconds(times[e]) if e in times else "-" for e in (OURS, *PEERS)),
-            *(f"{times[peer] / times[OURS]:.2f}" if peer in times else "-" for peer in PEERS),
-            f"{timing.new_shape_cost(contenders[OURS], unseen) * 1e3:.2f}",
-            f"{errors[OURS]:.0e}",
+            f"{ratio:.2f}",
+            # On a longer run it would be lost in the noise.
+            "" if position else f"{timing.new_shape_cost(contenders[OURS], unseen) * 1e3:.2f}",
+            *(f"{errors[e]:.0e}" if e in errors else "-" for e in (OURS, PEERS[1])),
         )
-        limit = checker.tolerance.limit(errors[PEERS[0]])
+        limit = max(checker.tolerance.limit(errors[PEERS[0]]), FAST * (precision == "fast"))
+        wrong = set()
         for engine, run in contenders.items():
-            if not (off := errors[engine]) <= limit:
-                yield engine, f"is off by {off:.1e} on {case.name} {name}, over {limit:.1e}"
-            for output in checker.out_of_range(run, feeds):
-                yield engine, f"samples {output!r} out of range on {case.name} {name}"
+            faults = [f"samples {x!r} out of range" for x in checker.out_of_range(run, feeds)]
+            if not errors[engine] <= limit:
+                faults.append(f"is off by {errors[engine]:.1e}, over {limit:.1e},")
+            for fault in faults:
+                warn(f"{engine} {fault} on {case.name} {name}")
+                wrong.add(engine)
+        yield Row(case.name, name, ratio, OURS not in wrong)
+
+
+def means(rows: list[Row]) -> Iterator[str]:
+    cells = [row for row in rows if row.sample in ("single", "batch")]
+    for title, names in GROUPS.items():
+        if {*names} <= {row.model for row in cells}:
+            mean = geometric_mean(row.ratio for row in cells if row.model in names)
+            yield f"Geometric mean of single and batch, over {title}: {mean:.2f}"
+
+
+def shapes(seen: list[tuple[int, ...]]) -> str:
+    sizes = (sorted({min(axis), max(axis)}) for axis in zip(*seen, strict=True))
+    return f"[{', '.join('-'.join(map(str, ends)) for ends in sizes)}]"
 
 
 def milliseconds(seconds: float) -> str:
@@ -88,3 +121,7 @@ def milliseconds(seconds: float) -> str:
 def print_row(*cells: str) -> None:
     padded = (cell.ljust(width) for cell, width in zip(cells, COLUMNS.values(), strict=True))
     print(f"| {' | '.join(padded)} |", flush=True)
+
+
+def warn(problem: str) -> None:
+    print(f"{problem}.", file=sys.stderr)

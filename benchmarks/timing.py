@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import count, cycle, islice
-from statistics import median
+from statistics import mean, median
 from time import perf_counter, sleep
 
 import numpy as np
@@ -12,7 +12,7 @@ from snoek_engine import TensorsInfo
 
 VARIANTS = 4
 TURN_SECONDS = 0.1
-LEAST_ROUNDS = 5
+LEAST_CALLS = 3  # for each engine and shape
 NEW_SHAPES = 6
 SETTLE_SECONDS = 0.05  # for one engine's idle threads to stop spinning before the next one's turn
 
@@ -31,19 +31,31 @@ def variants(sample: Feed) -> list[Feed]:
 
 
 def latencies(engines: Mapping[str, Engine], feeds: list[Feed], seconds: float) -> dict[str, float]:
-    """Median seconds per call. The engines take short turns, so that they share the noise."""
-    times: dict[str, list[float]] = {name: [] for name in engines}
-    inputs, rounds = cycle(feeds), 0
+    """Seconds per call: the mean, over the feeds' shapes, of each shape's median.
+
+    The engines take short turns, so that they share the noise.
+    """
+    shaped = [(shapes_of(feed), feed) for feed in feeds]
+    times = {name: {shape: list[float]() for shape, _ in shaped} for name in engines}
+    inputs, rounds = {name: cycle(shaped) for name in engines}, 0
+    slow = set[str]()  # those whose calls are so long that cold caches do not show
     deadline = perf_counter() + seconds * len(engines)
-    while rounds < LEAST_ROUNDS or perf_counter() < deadline:
+
+    def enough() -> bool:
+        return all(len(seen) >= LEAST_CALLS for each in times.values() for seen in each.values())
+
+    while not enough() or perf_counter() < deadline:
         for name in islice(cycle(engines), rounds, rounds + len(engines)):
             sleep(SETTLE_SECONDS)
-            engines[name](next(inputs))  # brings its weights back into the caches
+            # An untimed call brings the weights back into the caches.
+            if name not in slow and timed(engines[name], feeds[rounds % len(feeds)]) > TURN_SECONDS:
+                slow.add(name)
             end = perf_counter() + TURN_SECONDS
             while perf_counter() < end:
-                times[name].append(timed(engines[name], next(inputs)))
+                shape, feed = next(inputs[name])
+                times[name][shape].append(timed(engines[name], feed))
         rounds += 1
-    return {name: median(seen) for name, seen in times.items()}
+    return {name: mean(map(median, each.values())) for name, each in times.items()}
 
 
 def new_shape_cost(engine: Engine, unseen: Iterator[list[Feed]]) -> float:

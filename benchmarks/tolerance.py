@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from snoek_engine import Model
 
-FLOAT32, HALF = 1e-4, 1e-2
+FLOAT32, HALF, FAST = 1e-4, 1e-2, 3e-2
 QUANTIZED = 0.2  # on minilm-int8, optimised ONNX Runtime is off by 0.12, and OpenVINO by 0.16
 SPREAD = 4  # times what optimisation changes in ONNX Runtime's own answer
 
