@@ -80,7 +80,13 @@ class Weights:
             packed[..., :whole, :, :] = panels.swapaxes(-2, -3)
             packed[..., whole:, :, :rest] = source[..., None, :, whole * PANEL :]
 
-        stored = Stored((*outer, whole + (rest > 0), depth, PANEL), FLOAT)
+        return self.reserve((*outer, whole + (rest > 0), depth, PANEL), fill, streamed=streamed)
+
+    def reserve(
+        self, shape: Shape, fill: Callable[[Array], None], *, streamed: bool = True
+    ) -> Stored:
+        """Zeros for `fill` to write over. Those that are not streamed are filled first."""
+        stored = Stored(shape, FLOAT)
         self._pending.append((streamed, stored, fill))
         return stored
 
