@@ -51,9 +51,11 @@ def fused_conv(
     /,
     *,
     activation: Activation | None = None,
+    prologue: Activation | None = None,
     **geometry: Any,
 ) -> Array:
-    """`w` and `b` are constants, and `geometry` is Conv's attributes."""
+    """`w` and `b` are constants, `geometry` is Conv's attributes, and `prologue` applies to `x`."""
+    x = x if prologue is None else prologue(x)
     return _finish(conv(x, w, b, **geometry), residual, activation)
 
 

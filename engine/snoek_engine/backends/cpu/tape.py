@@ -30,6 +30,7 @@ class Tape(Arena):
         self.work = 0  # multiply-adds, roughly: whether other threads are worth waking
         self.scratch = 0  # bytes that each thread needs for itself
         self.constants: list[Array] = []  # rows hold bare addresses, so these must outlive them
+        self.repairs = False  # whether calls run only if the one before them was NOT_FINITE
 
     def add(
         self,
@@ -47,8 +48,16 @@ class Tape(Arena):
             self._check(4 * scratch)
             self.scratch = aligned_size(4 * scratch)
         kernel, layout, numbers = _encoding(type(call))
+        repairs |= self.repairs
         self.rows.append(layout.pack(kernel, layout.size, chunks, repairs, *numbers(call)))
-        self.work += work
+        self.work += 0 if repairs else work
+
+    @contextmanager
+    def repairing(self) -> Iterator[None]:
+        """The calls added inside run only if the last one before them was NOT_FINITE."""
+        before, self.repairs = self.repairs, True
+        yield
+        self.repairs = before
 
     @contextmanager
     def recording(self) -> Iterator[Callable[[], None]]:
