@@ -55,13 +55,25 @@ class AsyncClient:
         timeout: float | None = None,
         seed: int | None = None,
         priority: int | None = None,
+        truncate: bool = False,
+        classification: int = 0,
     ) -> Outputs:
         """Run a model and return its outputs, as arrays that the caller owns.
 
         The defaults are the highest version and every output. A failure raises the SnoekError of
-        its kind.
+        its kind. `truncate` cuts a text to the model's length. `classification` asks for that
+        many of the best classes, as `score:index:label`, in place of the scores.
         """
-        connection, target = self._connection, target_of(model, version, outputs, seed, priority)
+        connection = self._connection
+        target = target_of(
+            model,
+            version,
+            outputs,
+            seed,
+            priority,
+            truncate=truncate,
+            classification=classification,
+        )
         return (await connection.send(target, inputs, connection.deadline(timeout), self._infer))[0]
 
     def map(
@@ -74,6 +86,8 @@ class AsyncClient:
         timeout: float | None = None,
         seed: int | None = None,
         priority: int | None = None,
+        truncate: bool = False,
+        classification: int = 0,
         concurrency: int = 64,
     ) -> AsyncGenerator[Outputs]:
         """The outputs for each of the inputs, in order. `timeout` and `seed` apply to each.
@@ -81,7 +95,15 @@ class AsyncClient:
         At most `concurrency` items are read ahead, and none once those hold 64 MiB. A failure is
         raised in its item's place, and the rest are withdrawn.
         """
-        target = target_of(model, version, outputs, seed, priority)
+        target = target_of(
+            model,
+            version,
+            outputs,
+            seed,
+            priority,
+            truncate=truncate,
+            classification=classification,
+        )
         return pipeline(self._connection, target, inputs, concurrency, timeout)
 
     async def submit(
@@ -93,10 +115,21 @@ class AsyncClient:
         outputs: Iterable[str] = (),
         seed: int | None = None,
         priority: int | None = None,
+        truncate: bool = False,
+        classification: int = 0,
         idempotency_key: str = "",
     ) -> AsyncTicket:
         """Queue a request, and return at once. The same key and request give the same ticket."""
-        connection, target = self._connection, target_of(model, version, outputs, seed, priority)
+        connection = self._connection
+        target = target_of(
+            model,
+            version,
+            outputs,
+            seed,
+            priority,
+            truncate=truncate,
+            classification=classification,
+        )
 
         async def submit(request: Request, deadline: Deadline) -> AsyncTicket:
             message = pb.SubmitRequest(idempotency_key=idempotency_key)

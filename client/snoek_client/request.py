@@ -22,12 +22,18 @@ def target_of(
     seed: int | None,
     priority: int | None,
     *more: tuple[str, bool | str],
+    truncate: bool = False,
+    classification: int = 0,
 ) -> Target:
     parameters: tuple[tuple[str, bool | int | str], ...] = more
     if seed is not None:
         parameters += (_unsigned("seed", seed),)
     if priority is not None:
         parameters += (_unsigned("priority", priority),)
+    if truncate:
+        parameters += (("truncate", True),)
+    if classification:
+        parameters += (_unsigned("classification", classification),)
     names = (outputs,) if isinstance(outputs, str) else tuple(outputs)
     return model, version_text(version), names, parameters
 

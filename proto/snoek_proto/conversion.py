@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 from snoek_proto.datatypes import DataType
 from snoek_proto.errors import InvalidInput
 from snoek_proto.inference import Array
+from snoek_proto.media import MEDIA_INPUTS, is_media
 
 Inputs = Mapping[str, ArrayLike]
 Types = Mapping[str, np.dtype[Any]]
@@ -28,7 +29,10 @@ def convert(inputs: Inputs, types: Types) -> dict[str, Array]:
             f"got {type(inputs).__name__}."
         ) from None
     for name, value in items:
-        if (dtype := types.get(name)) is None:
+        dtype = types.get(name)
+        if name in MEDIA_INPUTS and is_media(name, value, dtype):
+            dtype = DataType.BYTES.numpy
+        elif dtype is None:
             raise InvalidInput(f"Unknown input {name!r}; the inputs are {list(types)}.")
         if type(value) is np.ndarray and value.dtype == dtype:
             arrays[name] = value

@@ -5,18 +5,29 @@ The standard form gives each tensor a header. The plain form maps names to bare 
 
 import json
 import reprlib
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import lru_cache
 from typing import Annotated, Any, Generic, TypeVar
 
 import msgspec
+import numpy as np
 import orjson
 import pydantic_core
 
-from snoek_proto.contracts import MAX_TENSORS, TensorsInfo
+from snoek_proto.contracts import MAX_TENSORS, TensorInfo, TensorsInfo
+from snoek_proto.datatypes import DataType
 from snoek_proto.errors import InvalidInput
 from snoek_proto.header import TensorHeader, header_of
-from snoek_proto.inference import Array, InferReply, InferRequest, Parameters, by_name, supported
+from snoek_proto.inference import (
+    CLASSES,
+    Array,
+    InferReply,
+    InferRequest,
+    Parameters,
+    by_name,
+    supported,
+)
+from snoek_proto.media import IMAGE, image_format, is_media
 from snoek_proto.raw import from_raw, to_raw
 from snoek_proto.values import as_declared, from_numbers, from_values, to_json
 
@@ -59,12 +70,16 @@ def decode_request(
     body: Buffer, json_length: str | None = None, contract: TensorsInfo | None = None
 ) -> InferRequest:
     """`json_length` is the value of JSON_LENGTH_HEADER. The plain form needs the `contract`."""
+    if json_length == "0" and image_format(body):  # as Triton's clients send a raw body
+        json_length = None
     text, binary = (body, b"") if json_length is None else split(body, json_length)
     message: _Request[Any]
     read: Callable[[TensorHeader, Any], Array]
     try:  # most requests are so, and their values then need no second look
         message, read = parse_numbers(text), from_numbers
     except (msgspec.DecodeError, ValueError, RecursionError):
+        if json_length is None and image_format(body):
+            return InferRequest({IMAGE: np.array([bytes(body)], object)})
         message, read = _parse_anything(bytes(text)), from_values
 
     if isinstance(tensors := message.inputs, dict):
@@ -82,6 +97,17 @@ def decode_request(
     )
     if request.plain and any(map(request.wants_binary, request.outputs or [""])):
         raise InvalidInput("Binary outputs need the standard form, in which 'inputs' is a list.")
+    return request
+
+
+def with_query(request: InferRequest, query: Sequence[tuple[str, str]]) -> InferRequest:
+    """Add the options in a URL, for an image's sake: as a body, it has no room for any."""
+    for key, text in query:
+        if key == "outputs":
+            request.outputs = {**dict.fromkeys(text.split(","), _NOTHING), **request.outputs}
+        elif key == CLASSES:
+            count = int(text) if text.isdecimal() and len(text) < 20 else text
+            request.parameters = {CLASSES: count, **request.parameters}
     return request
 
 
@@ -165,8 +191,11 @@ def _parse_anything(text: bytes) -> _Request[Any]:
 
 def _read_plain(tensors: dict[str, Any], contract: TensorsInfo) -> dict[str, Array]:
     declared = {info.name: info for info in contract.root}
-    for name in tensors:
-        if name not in declared:
+    for name, data in tensors.items():
+        own = declared.get(name)
+        if is_media(name, data, own.datatype.numpy if own else None):
+            declared[name] = TensorInfo(name=name, datatype=DataType.BYTES, shape=(None,))
+        elif own is None:
             raise InvalidInput(f"Unknown input {name!r}; the inputs are {contract.names}.")
     return {name: as_declared(declared[name], data) for name, data in tensors.items()}
 

@@ -21,9 +21,24 @@ def describe(model: ServedModel, base_url: str) -> list[str]:
         *(f"  input   {tensor}" for tensor in model.inputs),
         *(f"  output  {tensor}" for tensor in model.outputs),
         *(f"  state   {name} from {output}" for name, output in model.state.items()),
+        *(f"  {name[:5]:8}{note}" for name, note in model.media.notes.items()),
         f"  batch   {model.pool.verdict}",
-        f"  try     {_curl(f'{base_url}{path}/infer', model.inputs)}",
+        f"  try     {_example(model, base_url, f'{base_url}{path}/infer')}",
     ]
+
+
+def _example(model: ServedModel, base_url: str, url: str) -> str:
+    media = model.media
+    encoder = media.text or media.image
+    if encoder is None or len(encoder.inputs) < len(model.inputs):
+        return _curl(url, model.inputs)
+    if media.pooling:
+        url, body = f"{base_url}/v1/embeddings", {"model": model.name, "input": "Hello, world."}
+        return shlex.join(["curl", "-sS", url, "-d", json.dumps(body)])
+    url += "?classification=5" if model.labels else ""
+    if media.text:
+        return shlex.join(["curl", "-sS", url, "-d", '{"inputs": {"text": "Hello, world."}}'])
+    return shlex.join(["curl", "-sS", url, "--data-binary", "@photo.jpg"])
 
 
 def _curl(url: str, inputs: TensorsInfo) -> str:

@@ -17,6 +17,15 @@ def explain(error: Exception) -> tuple[Status, str]:
     return status_of(shown), str(shown)
 
 
+def error_body(message: str, status: int, path: str) -> dict[str, object]:
+    """For HTTP. Under /v1/ it has the shape that OpenAI's clients read."""
+    if not path.startswith("/v1/"):
+        return {"error": message}
+    kind = "server_error" if status >= 500 else "invalid_request_error"
+    code = {401: "invalid_api_key", 404: "model_not_found"}.get(status)
+    return {"error": {"message": message, "type": kind, "param": None, "code": code}}
+
+
 def public(error: BaseException) -> SnoekError:
     """A copy that is fit to be shown, as only our own errors are, and holds on to no tensors."""
     if not isinstance(error, SnoekError):

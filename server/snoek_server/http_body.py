@@ -6,17 +6,22 @@ A thread would not do for JSON: a parser holds the GIL from the first byte to th
 import asyncio
 import math
 import zlib
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Callable, Mapping
+from functools import partial
+from typing import Any, TypeVar
 
 import numpy as np
 from fastapi import Request
 
 from snoek_proto import InvalidInput, TensorsInfo, TooLarge, rest_codec
 from snoek_proto.inference import MAX_REQUEST_BYTES, InferReply, InferRequest
+from snoek_proto.media import image_format
 from snoek_proto.rest_codec import Body, Buffer
 from snoek_server.helper import Helper
 from snoek_server.in_flight import MODEST_BYTES, InFlight
+
+T = TypeVar("T")
+Decode = Callable[[Buffer, str | None], T]  # from a body and the length of its JSON
 
 MODEST_VALUES = 2**17  # the event loop writes this many in a few milliseconds
 
@@ -29,6 +34,10 @@ class Bodies:
         self._helper = Helper()  # only one, since a parse can take over a gigabyte
 
     async def read(self, http: Request, contract: TensorsInfo) -> InferRequest:
+        request = await self.read_with(http, partial(rest_codec.decode_request, contract=contract))
+        return rest_codec.with_query(request, http.query_params.multi_items())
+
+    async def read_with(self, http: Request, decode: Decode[T]) -> T:
         """Content-Type is ignored, because real clients omit it or get it wrong."""
         _check_size(declared := int(http.headers.get("content-length", 0)))
         # Pages cost nothing until they are written, so a caller holds only what it has sent.
@@ -44,7 +53,7 @@ class Bodies:
                     f"The body needs the {declared} bytes of its Content-Length, got {size}. "
                     "Send it without the header 'Upgrade'."
                 )
-            return await self._decode(memoryview(body), http, contract)
+            return await self._decode(memoryview(body), http, decode)
 
     async def write(self, reply: InferReply, request: InferRequest) -> Body:
         if is_modest(reply, request):
@@ -52,7 +61,11 @@ class Bodies:
         text, raws = await self._helper.call(_encode, reply, request.without_inputs())
         return text, [memoryview(raw) for raw in raws]
 
-    async def _decode(self, body: Buffer, http: Request, contract: TensorsInfo) -> InferRequest:
+    async def write_with(self, values: int, encode: Callable[..., bytes], *what: object) -> bytes:
+        """JSON of this many values."""
+        return encode(*what) if values <= MODEST_VALUES else await self._helper.call(encode, *what)
+
+    async def _decode(self, body: Buffer, http: Request, decode: Decode[T]) -> T:
         encoding = http.headers.get("content-encoding", "").lower()
         json_length = http.headers.get(rest_codec.JSON_LENGTH_HEADER)
         if encoding in ("", "identity"):
@@ -61,15 +74,13 @@ class Bodies:
             len(body) > MODEST_BYTES
             or len(inflated := _inflate(body, encoding, MODEST_BYTES)) > MODEST_BYTES
         ):
-            return await self._helper.call(
-                _decode, np.asarray(body), encoding, json_length, contract
-            )
-        if len(inflated) <= MODEST_BYTES:
-            return rest_codec.decode_request(inflated, json_length, contract)
+            return await self._helper.call(_decode, np.asarray(body), encoding, json_length, decode)
+        if len(inflated) <= MODEST_BYTES or image_format(inflated):
+            return decode(inflated, json_length)
         if rest_codec.json_size(len(body), json_length) > MODEST_BYTES:
-            return await self._helper.call(_decode, np.asarray(body), "", json_length, contract)
+            return await self._helper.call(_decode, np.asarray(body), "", json_length, decode)
         # Numbers are only viewed, but strings are split one by one, in Python.
-        return await asyncio.to_thread(rest_codec.decode_request, body, json_length, contract)
+        return await asyncio.to_thread(decode, body, json_length)
 
 
 def binary_size(headers: Mapping[str, str]) -> int:
@@ -91,12 +102,10 @@ def is_modest(reply: InferReply, request: InferRequest) -> bool:
     return values <= MODEST_VALUES
 
 
-def _decode(
-    body: Any, encoding: str, json_length: str | None, contract: TensorsInfo
-) -> InferRequest:
+def _decode(body: Any, encoding: str, json_length: str | None, decode: Decode[T]) -> T:
     body = _inflate(body, encoding, MAX_REQUEST_BYTES) if encoding else body.data
     _check_size(len(body))
-    return rest_codec.decode_request(body, json_length, contract)
+    return decode(body, json_length)
 
 
 def _encode(reply: InferReply, request: InferRequest) -> tuple[bytes, list[bytes]]:

@@ -65,11 +65,12 @@ def usual_head(text: bytes) -> Head | None:
         return None
     try:
         head = _Reader(text)
-        route = _ROUTE.fullmatch(unquote(httptools.parse_url(head.url).path.decode("ascii")))
+        url = httptools.parse_url(head.url)
+        route = _ROUTE.fullmatch(unquote(url.path.decode("ascii")))
         size = int(head.headers["content-length"])
     except (httptools.HttpParserError, httptools.HttpParserUpgrade, KeyError, ValueError):
         return None
-    if route is None or not head.usual or size > MODEST_BYTES:
+    if route is None or url.query or not head.usual or size > MODEST_BYTES:
         return None
     json_length = head.headers.get(JSON_LENGTH_HEADER.lower())
     return Head((route[1], route[2] or ""), size, binary_size(head.headers), json_length)

@@ -7,6 +7,7 @@ from typing import Annotated
 
 from pydantic import BaseModel, ConfigDict, Field, PositiveInt, ValidationError
 
+from snoek_server.media.settings import ImageSettings, TextSettings
 from snoek_server.settings import InvalidSettings
 
 Duration = Annotated[float, Field(ge=0, allow_inf_nan=False)]
@@ -24,6 +25,8 @@ class ModelSettings(BaseModel):
     max_queue_bytes: PositiveInt = 256 * 2**20
     max_queue_seconds: Duration = 30
     state: dict[str, str] = {}  # from each input of a sequence's state to the output that feeds it
+    text: TextSettings | None = None
+    image: ImageSettings | None = None
 
 
 def read_model_settings(model: Path) -> ModelSettings:

@@ -26,6 +26,8 @@ class Options(BaseModel):
     )
     sequence_start: bool = Field(False, description=_FLAG)
     sequence_end: bool = Field(False, description=_FLAG)
+    truncate: bool = Field(False, description=_FLAG)  # a text that is too long for the model
+    classification: Unsigned = Field(0, description="a count of classes")  # for every output
 
 
 _DEFAULTS = Options.model_validate({})

@@ -14,8 +14,10 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 from snoek_proto import InvalidInput, Unavailable, rest_codec
 from snoek_proto.inference import TicketState
 from snoek_server import openapi
-from snoek_server.failures import explain
+from snoek_server.console import add_console
+from snoek_server.failures import error_body, explain
 from snoek_server.http_body import Bodies, binary_size
+from snoek_server.media import embeddings_api
 from snoek_server.service import Service
 from snoek_server.tickets import Tickets
 
@@ -68,6 +70,27 @@ def create_app(service: Service, bodies: Bodies) -> FastAPI:
         await service.tickets.discard(http.path_params["ticket"])
         return JSONResponse({})
 
+    @app.post("/v1/embeddings", tags=["OpenAI"])
+    async def embeddings(http: Request) -> Response:
+        """One vector for each text."""
+        asked = await bodies.read_with(http, embeddings_api.decode)
+        served = service.model(embeddings_api.model_for(asked, service.models()))
+        request = embeddings_api.as_request(asked, served.name, served.media)
+        reply = await _while_connected(http, service.infer(served.name, "", request))
+        vectors, tokens = embeddings_api.vectors_of(reply, asked, served.media)
+        parts = vectors, tokens, served.name, asked.encoding_format
+        return _PartsResponse(
+            await bodies.write_with(vectors.size, embeddings_api.encode, *parts), []
+        )
+
+    @app.get("/v1/models", tags=["OpenAI"])
+    async def embedding_models() -> Response:
+        return JSONResponse({"object": "list", "data": embeddings_api.listed(service.models())})
+
+    @app.get("/v1/models/{name}", tags=["OpenAI"])
+    async def embedding_model(http: Request) -> Response:
+        return JSONResponse(embeddings_api.card(service.model(http.path_params["name"]).name))
+
     model = APIRouter(tags=["any model"])
 
     @model.post("/infer")
@@ -111,13 +134,14 @@ def create_app(service: Service, bodies: Bodies) -> FastAPI:
 
     app.include_router(model, prefix="/v2/models/{name}")
     app.include_router(model, prefix="/v2/models/{name}/versions/{version}")
+    add_console(app, service)
     return app
 
 
-def failure_response(error: Exception) -> Response:
+def failure_response(error: Exception, path: str = "") -> Response:
     status, message = explain(error)
     headers = {"Retry-After": "1"} if isinstance(error, Unavailable) else None
-    return JSONResponse({"error": message}, status.http, headers)
+    return JSONResponse(error_body(message, status.http, path), status.http, headers)
 
 
 class _PartsResponse(Response):
@@ -185,11 +209,12 @@ def _report_failures(app: ASGIApp) -> ASGIApp:
         except ClientDisconnect:
             pass  # nobody is left to tell
         except Exception as error:
-            await failure_response(error)(scope, receive, send)
+            await failure_response(error, scope["path"])(scope, receive, send)
 
     return reporting
 
 
 async def _report_bad_route(http: Request, error: HTTPException) -> Response:
     message = f"{error.detail}: {http.method} {http.scope['path']}"
-    return JSONResponse({"error": message}, error.status_code, error.headers)
+    body = error_body(message, error.status_code, http.scope["path"])
+    return JSONResponse(body, error.status_code, error.headers)

@@ -6,6 +6,7 @@ Descriptions are dicts in the protocol's own field names, so each transport send
 import asyncio
 import json
 from collections.abc import Mapping
+from dataclasses import replace
 from importlib.metadata import version as package_version
 from math import inf
 from typing import Any
@@ -87,8 +88,8 @@ class Service:
 
     def model_config(self, name: str, version: str) -> Description:
         model = self._repository.get(name, version)
-        notes = {"batching": str(model.pool.verdict)}
-        if labels := model.pool.model.labels:
+        notes = {"batching": str(model.pool.verdict), **model.media.notes}
+        if labels := model.labels:
             notes["labels"] = json.dumps(dict(labels))
         return {
             "name": name,
@@ -120,6 +121,9 @@ class Service:
 
     def models(self) -> list[ServedModel]:
         return self._repository.loaded()
+
+    def model(self, name: str, version: str = "") -> ServedModel:
+        return self._queue(name, version).model
 
     def inputs_of(self, name: str, version: str) -> TensorsInfo:
         return self._queue(name, version).model.inputs
@@ -182,11 +186,11 @@ class Service:
         model = (queue := self._queues[name, version]).model
         try:
             options = options_of(like.parameters)
-            if options.sequence_id or options.seed is not None:
+            if options.sequence_id or options.seed is not None or options.classification:
                 return None
             if like.outputs:
                 _check_outputs(model, like)
-                if any(wishes.get(CLASSES) for wishes in like.outputs.values()):
+                if model.media.added or any(x.get(CLASSES) for x in like.outputs.values()):
                     return None
             outputs = self._scheduler.run_stack(queue, model.pool.request(like.inputs), stacked)
         except InvalidInput:
@@ -215,10 +219,12 @@ class Service:
     def _admit(self, queue: Queue, request: InferRequest, patience: float) -> Job:
         try:
             options, model = options_of(request.parameters), queue.model
+            if options.classification:
+                request = _classifying(model, request, options.classification)
             if request.outputs:
                 _check_outputs(model, request)
             if not options.sequence_id:
-                checked = model.pool.request(request.inputs, options.seed)
+                checked = model.request(request.inputs, options, request.outputs)
                 queue.make_ready(
                     job := queue.admit(request, checked.size, options, patience), checked
                 )
@@ -234,12 +240,17 @@ class Service:
 
 
 def _check_outputs(model: ServedModel, request: InferRequest) -> None:
-    offered = model.outputs.names
+    own = model.outputs.names
     for output, wishes in request.outputs.items():
-        if output not in offered:
-            raise InvalidInput(f"Unknown output {output!r}; the outputs are {offered}.")
-        if CLASSES in wishes:
-            classes_wanted(model.outputs[output], wishes)
+        if output not in own or CLASSES in wishes:
+            classes_wanted(model.output(output), wishes)
+
+
+def _classifying(model: ServedModel, request: InferRequest, count: int) -> InferRequest:
+    """Of the outputs that it names, or else of those with labels, or else of all."""
+    names = request.outputs or model.labels or model.outputs.names
+    outputs = {name: {CLASSES: count, **request.outputs.get(name, {})} for name in names}
+    return replace(request, outputs=outputs)
 
 
 def _tensor_metadata(tensors: TensorsInfo) -> list[Description]:

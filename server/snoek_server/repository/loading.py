@@ -6,6 +6,7 @@ from snoek_engine import BatchingPool, Model, load_model
 from snoek_engine.loading.memories import Memory, problem_with
 from snoek_server.backends import Hardware
 from snoek_server.discovery import ModelFile
+from snoek_server.media.loading import load_media, read_labels
 from snoek_server.model_settings import ModelSettings, read_model_settings
 from snoek_server.repository.served import ServedModel
 from snoek_server.settings import InvalidSettings
@@ -15,6 +16,7 @@ def load(file: ModelFile, hardware: Hardware) -> ServedModel:
     """Blocks."""
     settings, model = read_model_settings(file.path), load_model(file.path)
     state = _state_of(model, settings, file)
+    media = load_media(file.side_file, model, settings.text, settings.image)
     backend, config, size, reason = hardware.place(model)
     pool = BatchingPool(
         model,
@@ -33,10 +35,11 @@ def load(file: ModelFile, hardware: Hardware) -> ServedModel:
         outputs=model.outputs,
         pool=pool,
         settings=settings,
-        labels=model.labels,
+        labels={**read_labels(file.side_file, model.outputs), **model.labels},
         state=state,
         identity=hashlib.sha256(file.path.read_bytes()).hexdigest() if state else "",
         backend_reason=reason,
+        media=media,
     )
 
 

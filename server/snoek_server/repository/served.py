@@ -1,14 +1,17 @@
 """One version of a model, loaded and warm."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field
 
-from snoek_engine import BatchingPool
-from snoek_proto import TensorsInfo
+from snoek_engine import BatchingPool, Request
+from snoek_proto import InvalidInput, TensorInfo, TensorsInfo
 from snoek_proto.inference import CLASSES, Array, InferReply, InferRequest
+from snoek_proto.media import MEDIA_INPUTS
 from snoek_server.classification import classes_wanted, classify
 from snoek_server.discovery import ModelFile
+from snoek_server.media.front import Media
 from snoek_server.model_settings import ModelSettings
+from snoek_server.parameters import Options
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,6 +29,24 @@ class ServedModel:
     state: Mapping[str, str]  # from each input that a sequence supplies to the output that feeds it
     identity: str  # of a model with state: equal on every replica that has the same file
     backend_reason: str
+    media: Media = field(default_factory=Media)
+
+    def request(
+        self, inputs: Mapping[str, Array], options: Options, outputs: Collection[str] = ()
+    ) -> Request:
+        """Check tensors, texts or images, for a run that gives these outputs."""
+        if not MEDIA_INPUTS.isdisjoint(inputs) or (outputs and self.media.added):
+            joins = self.pool.verdict.joins
+            if request := self.media.request(inputs, self.inputs, outputs, options, joins):
+                return request
+        return self.pool.request(inputs, options.seed)
+
+    def output(self, name: str) -> TensorInfo:
+        """One of its own, or one that is made from them for a text."""
+        offered = {x.name: x for x in (*self.outputs, *self.media.added.values())}
+        if name not in offered:
+            raise InvalidInput(f"Unknown output {name!r}; the outputs are {list(offered)}.")
+        return offered[name]
 
     def reply(self, request: InferRequest, results: Mapping[str, Array]) -> InferReply:
         if not request.outputs:
@@ -33,6 +54,6 @@ class ServedModel:
         outputs = {}
         for name, wishes in request.outputs.items():
             outputs[name] = results[name]
-            if CLASSES in wishes and (count := classes_wanted(self.outputs[name], wishes)):
+            if CLASSES in wishes and (count := classes_wanted(self.output(name), wishes)):
                 outputs[name] = classify(name, results[name], count, self.labels.get(name, ()))
         return InferReply(self.name, self.version, outputs, request.id)

@@ -116,7 +116,7 @@ class Queue:
 
     def timed(self, first: Request, rows: int, requests: int, seconds: float) -> None:
         """A run's own time, without any wait for the GIL or for a core."""
-        if self.model.pool.steady:
+        if self.model.pool.steady and first.signature is not None:  # texts and images have none
             if len(self._costs) >= COSTS_KEPT:
                 self._costs.clear()
             self._costs[first.signature, rows] = seconds

@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from queue import SimpleQueue
 
 from snoek_engine import BatchingPool, Pause
+from snoek_server.media.running import run_together
 from snoek_server.scheduling.job import Job, Outputs
 
 
@@ -17,7 +18,10 @@ def compute(
     pool: BatchingPool, jobs: Sequence[Job], pause: Pause | None = None
 ) -> Sequence[Outputs | Exception]:
     try:
-        return pool.run_together([job.request for job in jobs], pause)
+        requests, media = [job.request for job in jobs], jobs[0].queue.model.media
+        if media.active:
+            return run_together(media, pool, requests, pause)
+        return pool.run_together(requests, pause)
     except Exception as error:
         return [error] * len(jobs)
 

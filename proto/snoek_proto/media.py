@@ -1,0 +1,32 @@
+"""The inputs that hold text or image files, which the server turns into a model's tensors."""
+
+import re
+from typing import Any
+
+import numpy as np
+
+TEXT, TEXT_PAIR, IMAGE = "text", "text_pair", "image"
+MEDIA_INPUTS = frozenset({TEXT, TEXT_PAIR, IMAGE})
+
+# Those that are not supported are here so that they can be refused by name.
+_SIGNATURES = re.compile(
+    rb"(?P<JPEG>\xff\xd8\xff)|(?P<PNG>\x89PNG\r\n\x1a\n)|(?P<WebP>RIFF....WEBP)|(?P<GIF>GIF8[79]a)"
+    rb"|(?P<TIFF>II\*\0|MM\0\*)|(?P<BMP>BM....\0{4})|(?P<AVIF>....ftypavi)|(?P<HEIC>....ftyphei)",
+    re.DOTALL,
+)
+
+
+def image_format(data: bytes | memoryview) -> str | None:
+    """What the first bytes say that a file is."""
+    found = _SIGNATURES.match(data)
+    return found.lastgroup if found else None
+
+
+def is_media(name: str, value: object, own: np.dtype[Any] | None) -> bool:
+    """Whether a value is for such an input. `own` is the type of a model's tensor of that name."""
+    if name not in MEDIA_INPUTS or own is None:
+        return name in MEDIA_INPUTS
+    while isinstance(value, list | tuple) and value:
+        value = value[0]
+    strings = value.dtype.kind in "OSUT" if isinstance(value, np.ndarray) else False
+    return not own.hasobject and (strings or isinstance(value, str | bytes))

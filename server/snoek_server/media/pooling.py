@@ -1,0 +1,117 @@
+"""From a model's outputs for one text to its embedding, as sentence-transformers does it."""
+
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass
+from pathlib import PurePosixPath
+from typing import Any
+
+import numpy as np
+
+from snoek_proto import InvalidModel, TensorInfo, TensorsInfo
+from snoek_proto.inference import Array
+from snoek_server.media.settings import PoolingMode, TextSettings
+from snoek_server.media.side_files import Find, read, validated
+from snoek_server.media.tokens import Prompts
+
+# With the keys of older files, in the order in which several are joined.
+_MODES: dict[PoolingMode, tuple[str, Callable[[Array], Any]]] = {
+    "cls": ("cls_token", lambda x: x[0]),
+    "max": ("max_tokens", lambda x: x.max(0)),
+    "mean": ("mean_tokens", lambda x: x.sum(0) / len(x)),
+    "mean_sqrt_len_tokens": ("mean_sqrt_len_tokens", lambda x: x.sum(0) / len(x) ** 0.5),
+    "weightedmean": ("weightedmean_tokens", lambda x: np.average(x, 0, range(1, len(x) + 1))),
+    "lasttoken": ("lasttoken", lambda x: x[-1]),
+}
+_WHOLE_GRAPH = "sentence_embedding"  # the output of an export that includes every module
+
+
+@dataclass
+class _Module:
+    type: str
+    path: str = ""
+
+
+@dataclass(frozen=True)
+class Pooling:
+    source: str  # an output
+    modes: tuple[PoolingMode, ...]  # none if that has one vector for each text already
+    normalized: bool
+    dimensions: int | None
+
+    def __str__(self) -> str:
+        how = f"{' and '.join(self.modes)} of " if self.modes else ""
+        return f"{'normalised ' * self.normalized}{how}{self.source}"
+
+    def embed(self, outputs: Mapping[str, Array], real: slice) -> Array:
+        x: Array = outputs[self.source][0].astype(np.float32, copy=False)
+        if self.modes:
+            x = np.concatenate([_MODES[mode][1](x[real]) for mode in self.modes], dtype=np.float32)
+        return unit_length(x[None]) if self.normalized else x[None]
+
+
+def unit_length(rows: Array) -> Array:
+    lengths = np.sqrt((rows * rows).sum(1, keepdims=True))
+    return np.asarray(rows / np.maximum(lengths, 1e-12))
+
+
+def read_pooling(
+    find: Find, settings: TextSettings, outputs: TensorsInfo, labelled: Collection[str]
+) -> Pooling:
+    """Raises InvalidModel if the model gives no embeddings that we can vouch for."""
+    source = _source(settings, outputs, labelled)
+    listed = read(find, "modules.json", list[_Module])
+    kinds = {module.type.rpartition(".")[2]: module.path for module in listed or ()}
+    others = kinds.keys() - {"Transformer", "Pooling", "Normalize"}
+    if others and not (source.name == _WHOLE_GRAPH or settings.output or settings.pooling):
+        raise InvalidModel(
+            f"modules.json has a {min(others)} module, which the graph lacks. "
+            f"Export the whole model, with the output {_WHOLE_GRAPH!r}."
+        )
+    modes: tuple[PoolingMode, ...] = ()
+    if _rank(source) == 3:
+        modes = (settings.pooling,) if settings.pooling else _modes(find, kinds.get("Pooling"))
+    by_files = listed is None or "Normalize" in kinds
+    width = (source.shape or [None])[-1]
+    return Pooling(
+        source.name,
+        modes,
+        by_files if settings.normalize is None else settings.normalize,
+        width * max(len(modes), 1) if isinstance(width, int) else None,
+    )
+
+
+def _source(settings: TextSettings, outputs: TensorsInfo, labelled: Collection[str]) -> TensorInfo:
+    ranks = (3,) if settings.pooling else (2, 3)
+    fitting = [x for x in outputs if _rank(x) in ranks and x.datatype.numpy.kind in "fV"]
+    if settings.output is not None:
+        if found := [x for x in fitting if x.name == settings.output]:
+            return found[0]
+        names = [x.name for x in fitting]
+        raise InvalidModel(f"'output' under [text] needs one of {names}, got {settings.output!r}.")
+    pooled = [x for x in fitting if _rank(x) == 2 and "embed" in x.name and "image" not in x.name]
+    tokens = [x for x in fitting if _rank(x) == 3 and x.name not in labelled]
+    tokens = [x for x in tokens if "logits" not in x.name]
+    if found := pooled + sorted(tokens, key=lambda x: x.name != "last_hidden_state"):
+        return found[0]
+    raise InvalidModel(
+        f"None of the outputs {outputs.names} is known to hold embeddings. "
+        "If one does, name it as 'output' under [text] in model.toml."
+    )
+
+
+def _modes(find: Find, folder: str | None) -> tuple[PoolingMode, ...]:
+    name = f"{PurePosixPath(folder or '1_Pooling').name}/config.json"
+    if (config := read(find, name, dict[str, Any])) is None:
+        if folder is None:
+            return ("mean",)
+        raise InvalidModel(f"modules.json needs {name}, which is missing.")
+    if config.get("include_prompt") is False and Prompts.default(find):
+        raise InvalidModel(f"Snoek does not support 'include_prompt': false in {name}.")
+    flagged = [mode for mode, (key, _) in _MODES.items() if config.get(f"pooling_mode_{key}")]
+    modes = config.get("pooling_mode") or flagged or "mean"
+    place = f"'pooling_mode' in {name}"
+    return validated([modes] if isinstance(modes, str) else modes, tuple[PoolingMode, ...], place)
+
+
+def _rank(info: TensorInfo) -> int:
+    return len(info.shape or ())
