@@ -15,7 +15,7 @@ from snoek_engine.comparison import Comparison
 from snoek_engine.config import BackendType, WorkerConfig
 from snoek_engine.model import Model
 from snoek_engine.operators import Array
-from snoek_engine.program import Program, Run, Steps
+from snoek_engine.program import Names, Program, Run, Shortcut, Steps, no_shortcut
 
 Call = tuple[Run, list[Array]]
 
@@ -48,21 +48,24 @@ class Executable:
             model.give_up_weights()
             self.model.give_up_weights()
         self._contract = self.model.inputs
-        self._input_names, self._output_names = self._contract.names, self.model.outputs.names
+        self._names = Names(self._contract.names, self.model.outputs.names)
         self._accepted: dict[object, Run] = {}
         self._array_types = self._backend.array_types
         self._samples = self.model.samples
         unseeded = 0 if self.model.seeded else secrets.randbits(63)
-        self._keys = itertools.count(_first_key(unseeded if config.seed is None else config.seed))
+        self.numbers = itertools.count(
+            first_number(unseeded if config.seed is None else config.seed)
+        )
 
     def workspace(self) -> Any:
         return self._backend.workspace(self.config)
 
     def next_key(self, seed: int | None) -> Array | None:
         """What the next run samples with. A run's own seed is a new worker's first run."""
-        if not self._samples:
-            return None
-        return np.array([[next(self._keys) if seed is None else _first_key(seed), 0]])
+        return self.key(next(self.numbers) if seed is None else first_number(seed))
+
+    def key(self, number: int) -> Array | None:
+        return np.array([[number, 0]]) if self._samples else None
 
     def check(self, inputs: Mapping[str, Any], key: Array | None) -> Call:
         """What to run, if the inputs meet the contract."""
@@ -78,7 +81,7 @@ class Executable:
                 self._accepted.clear()
             run = self._accepted[form] = self.program.for_one_form()
         arrays = []
-        for name in self._input_names:
+        for name in self._names.inputs:
             arrays.append(inputs[name])
         if key is not None:
             arrays.append(key)
@@ -91,6 +94,12 @@ class Executable:
             self._comparison.check(arrays, outputs)
         return outputs
 
+    def shortcut(self, call: Call, workspace: Any) -> Shortcut:
+        """For later inputs of the form that this call has."""
+        if self._comparison is not None:
+            return no_shortcut
+        return self.program.shortcut(self._names, call[1], workspace)
+
     def run_in_steps(self, call: Call, workspace: Any) -> Steps:
         outputs = yield from self.program.run_in_steps(call[1], workspace)
         if self._comparison is not None:
@@ -98,10 +107,10 @@ class Executable:
         return outputs
 
     def by_name(self, outputs: Sequence[Array]) -> dict[str, Array]:
-        return dict(zip(self._output_names, outputs))  # noqa: B905 (strict costs 0.2 us)
+        return dict(zip(self._names.outputs, outputs))  # noqa: B905 (strict costs 0.2 us)
 
 
-def _first_key(seed: int) -> int:
+def first_number(seed: int) -> int:
     return operator.index(seed) * SEED_SPACING % 2**62
 
 

@@ -19,6 +19,18 @@ Steps = Generator[float, None, Sequence[Array]]
 
 Run = Callable[[list[Any], Any], Sequence[Array]]
 
+# From inputs by name and the number of a key to outputs by name, or None if it does not apply.
+Shortcut = Callable[[Any, int], dict[str, Array] | None]
+
+
+class Names(NamedTuple):
+    inputs: Sequence[str]
+    outputs: Sequence[str]
+
+
+def no_shortcut(inputs: object, key: int) -> None:
+    return None
+
 
 class Step(ABC):
     inputs: Sequence[ir.Value | None]
@@ -40,6 +52,10 @@ class Step(ABC):
     def for_one_form(self) -> Run:
         """A `run` that is only ever given the same shapes, types and kind of workspace."""
         return self.run
+
+    def shortcut(self, names: Names, arrays: list[Any], workspace: Any) -> Shortcut:
+        """The quickest way to run inputs of the same form as these, in this workspace."""
+        return no_shortcut
 
 
 class HostStep(Step):
@@ -156,6 +172,11 @@ class Program:
     def for_one_form(self) -> Run:
         """As a step's. For a small model, the wiring between steps would take most of the time."""
         return self.steps[0].for_one_form() if self._is_one_step else self.run
+
+    def shortcut(self, names: Names, inputs: list[Array], workspace: Any) -> Shortcut:
+        return (
+            self.steps[0].shortcut(names, inputs, workspace) if self._is_one_step else no_shortcut
+        )
 
     def run_in_steps(self, inputs: list[Array], workspace: Any) -> Steps:
         slots: list[Any] = inputs + self._initial

@@ -11,10 +11,11 @@ from snoek_engine.backends import backend_of, choose_backend
 from snoek_engine.background import Background, prepare
 from snoek_engine.config import BackendType, WorkerConfig
 from snoek_engine.devices import DeviceType, copy_of, device_of
-from snoek_engine.executable import Call, Executable
+from snoek_engine.executable import Call, Executable, first_number
 from snoek_engine.inputs import Input, Inputs, by_name, input_name, output_name
 from snoek_engine.model import Model
 from snoek_engine.operators import Array
+from snoek_engine.program import Shortcut, no_shortcut
 from snoek_engine.state import RecurrentState
 from snoek_engine.tensor import Loan, Tensor, snapshot
 
@@ -36,6 +37,8 @@ class Worker:
         self._loan: Loan | None = None
         self._background = Background(1)
         self._closed = False
+        # Repeats the last `execute_and_wait`. Any other use of the worker drops it.
+        self._shortcut: Shortcut = no_shortcut
         self._in_use = threading.Lock()
 
     def add_input(self, value: Input, name: str | int | None = None) -> Self:
@@ -59,19 +62,30 @@ class Worker:
         if not self._in_use.acquire(False):  # `_using` would take a tenth of a small model's time
             raise RuntimeError(_IN_USE)
         try:
-            if self._closed:
-                raise RuntimeError(_CLOSED)
-            executable = self._executable
-            if type(inputs) is not dict or self._added or state is not None:
-                inputs = self._gather(inputs, state)
-            call = executable.check(inputs, executable.next_key(seed))
-            self._begin(None)
-            outputs = executable.by_name(executable.run(call, self._workspace))
-            if state is not None:
-                state.advance(lambda name: Tensor(outputs[name].copy()))
-            return outputs
+            number = next(self._executable.numbers) if seed is None else first_number(seed)
+            if state is None and (outputs := self._shortcut(inputs, number)):
+                return outputs
+            return self._check_and_run(inputs, state, number)
         finally:
             self._in_use.release()
+
+    def _check_and_run(
+        self, inputs: Inputs | None, state: RecurrentState | None, number: int
+    ) -> dict[str, Array]:
+        if self._closed:
+            raise RuntimeError(_CLOSED)
+        executable, workspace = self._executable, self._workspace
+        if type(inputs) is not dict or self._added or state is not None:
+            inputs = self._gather(inputs, state)
+        call = executable.check(inputs, executable.key(number))
+        self._begin(None)
+        self._shortcut = executable.shortcut(call, workspace)
+        outputs = self._shortcut(inputs, number) or executable.by_name(
+            executable.run(call, workspace)
+        )
+        if state is not None:
+            state.advance(lambda name: Tensor(outputs[name].copy()))
+        return outputs
 
     def execute(
         self,
@@ -137,6 +151,7 @@ class Worker:
         with self._in_use:
             self._begin(None, "was closed")
             self._background.finish()
+            self._shortcut = no_shortcut
             self._closed, self._workspace, self._added = True, None, {}
 
     def __enter__(self) -> Self:
@@ -152,6 +167,7 @@ class Worker:
         try:
             if self._closed:
                 raise RuntimeError(_CLOSED)
+            self._shortcut = no_shortcut
             yield
         finally:
             self._in_use.release()

@@ -105,8 +105,8 @@ def _context(limit: int) -> Context:
     handler.calloc = guards.get_function_address("guarded_calloc")
     kinds = ctypes.py_object, ctypes.c_void_p, ctypes.c_char_p, ctypes.c_void_p
     new_capsule = ctypes.PYFUNCTYPE(*kinds)(("PyCapsule_New", ctypes.pythonapi))
-    set_handler = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.py_object)(_api()[SET_HANDLER])
-    _keep_for_good(handler)
+    set_handler = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.py_object)(numpy_api()[SET_HANDLER])
+    keep_for_good(handler)
     context = Context()
     context.run(set_handler, new_capsule(ctypes.addressof(handler), _CAPSULE_NAME, None))
     context.run(np.seterr, all="ignore")
@@ -123,16 +123,16 @@ def _guards() -> Any:
     machine = llvm.Target.from_triple(llvm.get_process_triple()).create_target_machine()
     engine = llvm.create_mcjit_compiler(module, machine)
     engine.finalize_object()
-    return _keep_for_good(engine)
+    return keep_for_good(engine)
 
 
-def _api() -> Any:
+def numpy_api() -> Any:
     table = _pointer_in(np._core._multiarray_umath._ARRAY_API, None)  # type: ignore[attr-defined]
     return ctypes.cast(table, ctypes.POINTER(ctypes.c_void_p))
 
 
 def _default_handler() -> _Handler:
-    capsule = ctypes.py_object.from_address(_api()[DEFAULT_HANDLER]).value
+    capsule = ctypes.py_object.from_address(numpy_api()[DEFAULT_HANDLER]).value
     return _Handler.from_address(_pointer_in(capsule, _CAPSULE_NAME))
 
 
@@ -141,10 +141,10 @@ def _pointer_in(capsule: object, name: bytes | None) -> int:
     return prototype(("PyCapsule_GetPointer", ctypes.pythonapi))(capsule, name)
 
 
-def _keep_for_good(thing: Result) -> Result:
+def keep_for_good(thing: Result) -> Result:
     """An array is freed through its handler, which can be after modules are torn down at exit."""
     ctypes.pythonapi.Py_IncRef(ctypes.py_object(thing))
     return thing
 
 
-_CAPSULE_NAME = _keep_for_good(b"mem_handler")
+_CAPSULE_NAME = keep_for_good(b"mem_handler")

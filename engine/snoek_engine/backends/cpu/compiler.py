@@ -27,13 +27,18 @@ from snoek_engine.backends.cpu.kernels.language import OPTIONS, inline, reader
 from snoek_engine.backends.cpu.target import Target
 
 LIBC = {"cos", "exp", "log", "sched_yield", "sqrt", "sqrtf"}
+PYTHON = {
+    *("PyDict_GetItem", "PyDict_New", "PyDict_SetItem", "PyDict_Size", "PyLong_AsLongLong"),
+    *("PyEval_RestoreThread", "PyEval_SaveThread", "Py_DecRef", "Py_IncRef"),
+}
+CALLED_BY_PYTHON = {"player": "Play", "shortcut": "Shortcut"}  # the rest are called from tapes
 
 
 def _entries(family: str) -> dict[str, Any]:
     """A C function for each kernel. That is a function named after the record that it reads."""
     kernels = vars(import_module(f"{__package__}.kernels.{family}"))
-    if family == "player":
-        return {"Play": cfunc(int64(int64, int64), **OPTIONS)(kernels["play"])}
+    if name := CALLED_BY_PYTHON.get(family):
+        return {name: cfunc(int64(int64, int64), **OPTIONS)(kernels[to_snake(name)])}
     calls = import_module(f"{__package__}.calls.{family}")
     return {
         name: _entry(record, kernel)
@@ -71,8 +76,8 @@ def build(target: Target, family: str) -> bytes:
     passes = llvm.create_pass_builder(machine, options)
     passes.getModulePassManager().run(module, passes)
     needed = {f.name for f in module.functions if f.is_declaration and "llvm." not in f.name}
-    if needed - LIBC:
-        raise RuntimeError(f"A kernel can raise or allocate: it needs {sorted(needed - LIBC)}.")
+    if unknown := needed - (PYTHON if family == "shortcut" else LIBC):
+        raise RuntimeError(f"A kernel can raise or allocate: it needs {sorted(unknown)}.")
     # The loader puts libc's addresses among the writable data, but reserves none for them.
     module.link_in(llvm.parse_assembly("@snoek_room = global [64 x i64] zeroinitializer"))
     return bytes(machine.emit_object(module))

@@ -16,15 +16,18 @@ from snoek_engine.backends.cpu.calls import ARENA
 from snoek_engine.backends.cpu.calls.player import Header, Play, team_bytes
 from snoek_engine.backends.cpu.library import library
 from snoek_engine.backends.cpu.memory import allocate
+from snoek_engine.backends.cpu.shortcut import shortcut
 from snoek_engine.backends.cpu.target import SLACK
 from snoek_engine.backends.planned.views import View
 from snoek_engine.config import WorkerConfig
 from snoek_engine.operators import Array
 from snoek_engine.pausing import Pause
+from snoek_engine.program import Names, Shortcut, no_shortcut
 
 WORK_PER_THREAD = 4_000_000  # multiply-adds: about 0.1 ms, or twice what waking a thread costs
 ARENA_KEPT = 256 * 2**20  # a larger arena is given back when a plan needs under a quarter of it
 BINDINGS_KEPT = 4096
+SHORTCUTS_KEPT = 256  # each keeps its plan
 
 _HEADER = struct.Struct(f"{len(Header._fields)}q")
 _COPY = np.ndarray.copy
@@ -67,6 +70,7 @@ class Workspace:
         self._memory, self._address = allocate(0)
         self._touched = 0
         self._bindings: dict[int, _Binding] = {}
+        self._shortcuts: dict[int, Shortcut] = {}
 
     def run(self, plan: Plan, arrays: list[Array]) -> list[Array] | None:
         """The plan's outputs, or None if a kernel refused its data."""
@@ -78,6 +82,20 @@ class Workspace:
         else:
             failed = not self._play_through(plan, play)
         return None if failed else [*map(_COPY, outputs)]
+
+    def shortcut(
+        self, plan: Plan, names: Names, arrays: list[Array], is_size: list[bool]
+    ) -> Shortcut:
+        """`run`, for arrays of the same form as these. A plan for several threads needs none."""
+        if plan.serial not in self._shortcuts:
+            inputs, outputs, _, solo = self._bindings.get(plan.serial) or self._bind(plan)
+            if solo is None:
+                return no_shortcut
+            if len(self._shortcuts) >= SHORTCUTS_KEPT:
+                self._shortcuts.clear()
+            ends, keep = (dict(inputs), outputs), (plan, self._memory)
+            self._shortcuts[plan.serial] = shortcut(names, arrays, is_size, *ends, solo, keep)
+        return self._shortcuts[plan.serial]
 
     def run_in_steps(
         self, plan: Plan, arrays: list[Array]
@@ -105,6 +123,7 @@ class Workspace:
             self._touched = 0
         if self._touched == 0 or size > ARENA_KEPT or len(self._bindings) >= BINDINGS_KEPT:
             self._bindings.clear()  # after a large plan, the next small one must come here
+            self._shortcuts.clear()
         self._touched = max(self._touched, size)
         scratch = self._address + plan.arena
         play = Play(plan.tape, len(plan.rows), self._address, scratch, _BUSY)

@@ -9,7 +9,17 @@ import onnx_ir as ir
 
 from snoek_engine.backends.planned.planning import Planner
 from snoek_engine.operators import Array
-from snoek_engine.program import HostStep, Program, Run, Step, Steps, constant
+from snoek_engine.program import (
+    HostStep,
+    Names,
+    Program,
+    Run,
+    Shortcut,
+    Step,
+    Steps,
+    constant,
+    no_shortcut,
+)
 
 log = logging.getLogger(__name__)
 
@@ -62,6 +72,12 @@ class Segment(Step):
             return self.run(arrays, workspace, plan)
 
         return self.run if any(self._is_size) else run
+
+    def shortcut(self, names: Names, arrays: list[Any], workspace: Any) -> Shortcut:
+        plan = self._plan_for(arrays, workspace)
+        return (
+            no_shortcut if plan is None else workspace.shortcut(plan, names, arrays, self._is_size)
+        )
 
     def _run_on_host(self, arrays: list[Any], workspace: Any) -> Sequence[Array]:
         outputs = self._on_host.run(arrays, workspace)
