@@ -26,7 +26,7 @@ from snoek_server.scheduling.scheduler import Scheduler
 from snoek_server.sequences import Sequences
 from snoek_server.service import Service
 from snoek_server.settings import Settings
-from snoek_server.store import Store
+from snoek_server.store import open_store
 from snoek_server.terminal import say
 from snoek_server.tickets import Tickets
 
@@ -50,12 +50,13 @@ async def _serve(settings: Settings) -> None:
     hardware = Hardware.find(settings.backend, threads, settings.precision)
     repository = Repository(find_models(settings.path), hardware)
     scheduler = Scheduler(threads)
-    tickets = Tickets(Store(settings.ticket_seconds, settings.ticket_bytes))
-    sequences = Sequences(Store(settings.sequence_seconds, settings.sequence_bytes))
+    store = open_store(settings)
+    sequences = Sequences(store, settings.sequence_seconds, settings.sequence_bytes)
+    tickets = Tickets(sequences, settings.ticket_seconds, settings.ticket_bytes)
     service = Service(repository, scheduler, tickets, sequences)
     stop = _stop_on_signals()
 
-    async with _transports(service, settings) as base_url:
+    async with store.connected(), _transports(service, settings) as base_url:
         loading = asyncio.create_task(_load(repository, base_url))
         await asyncio.wait([loading, stop], return_when=asyncio.FIRST_COMPLETED)
         if loading.done():

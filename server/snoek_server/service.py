@@ -7,6 +7,7 @@ import asyncio
 import json
 from collections.abc import Mapping
 from dataclasses import replace
+from functools import partial
 from importlib.metadata import version as package_version
 from math import inf
 from typing import Any
@@ -19,8 +20,9 @@ from snoek_server.repository import Repository, ServedModel
 from snoek_server.scheduling.job import Done, Job
 from snoek_server.scheduling.queue import Queue
 from snoek_server.scheduling.scheduler import Scheduler
-from snoek_server.sequences import Sequences
-from snoek_server.tickets import Tickets
+from snoek_server.sequences import Call, Sequences, Step
+from snoek_server.store.records import Submission
+from snoek_server.tickets import Placed, Tickets
 
 Description = dict[str, Any]
 
@@ -37,7 +39,7 @@ _EXTENSIONS = [
 _QUEUE_SHARE = 0.75  # of a caller's deadline; the rest is for its own run and for error
 
 
-Work = Job  # to a transport: something to `cancel`
+Work = Job | Call  # to a transport: something to `cancel`
 
 
 class Service:
@@ -49,9 +51,11 @@ class Service:
         self._version = package_version("snoek")
         self._stopping = False
         self._queues: dict[tuple[str, str], Queue] = {}  # by the name and version asked for
+        tickets.start_adopting(self._place_adopted)
 
     def stop_accepting(self) -> None:
         self._stopping = True
+        self.tickets.stop_adopting()
 
     def server_ready(self) -> bool:
         return self._repository.ready and not self._stopping
@@ -154,19 +158,22 @@ class Service:
         patience = queue.model.settings.max_queue_seconds
         if deadline is not None:
             patience = min(patience, _QUEUE_SHARE * deadline)
-        job = self._admit(queue, request, patience)
-        job.done = done
-        return job
+        if isinstance(placed := self._place(queue, request, patience), Step):
+            return self._sequences.start(placed, done)
+        placed.done = done
+        queue.make_ready(placed, placed.request)
+        return placed
 
     async def infer(
         self, name: str, version: str, request: InferRequest, deadline: float | None = None
     ) -> InferReply:
         """As `start`. Cancel this to withdraw."""
-        job = self.start(name, version, request, lambda _: None, deadline)
+        answer: asyncio.Future[InferReply] = asyncio.get_running_loop().create_future()
+        work = self.start(name, version, request, partial(_settle, answer), deadline)
         try:
-            return await asyncio.shield(job.future)
+            return await answer
         finally:
-            job.cancel()
+            work.cancel()
 
     def takes_stacks(self, name: str, version: str) -> bool:
         """Whether `answer_stack` is worth trying."""
@@ -200,12 +207,11 @@ class Service:
     async def submit(self, name: str, version: str, request: InferRequest, key: str) -> str:
         """Returns the id of a ticket. Nobody waits for it, so no backlog is too long."""
         queue = self._queue(name, version)
-        return await self.tickets.submit(
-            queue.model, request, key, lambda: self._admit(queue, request, inf)
-        )
+        asked, place = Submission(name, version, request), partial(self._place, queue, request, inf)
+        return await self.tickets.submit(queue.model, asked, key, place)
 
     async def end_sequence(self, name: str, version: str, sequence: str) -> None:
-        await self._sequences.end(self._repository.get(name, version), sequence)
+        await self._sequences.end(self._repository.get(name, version).name, sequence)
 
     def _queue(self, name: str, version: str) -> Queue:
         """That of a model which takes requests."""
@@ -216,27 +222,43 @@ class Service:
             self._queues[name, version] = queue
         return queue
 
-    def _admit(self, queue: Queue, request: InferRequest, patience: float) -> Job:
+    def _place(
+        self, queue: Queue, request: InferRequest, patience: float, *, promised: bool = False
+    ) -> Placed:
         try:
             options, model = options_of(request.parameters), queue.model
             if options.classification:
                 request = _classifying(model, request, options.classification)
             if request.outputs:
                 _check_outputs(model, request)
-            if not options.sequence_id:
-                checked = model.request(request.inputs, options, request.outputs)
-                queue.make_ready(
-                    job := queue.admit(request, checked.size, options, patience), checked
+            if options.sequence_id:
+                size = size_of(request.inputs.values())
+                return Step(
+                    queue.admit(request, size, options, patience, promised), request, options
                 )
-                return job
-            job = queue.admit(request, size_of(request.inputs.values()), options, patience)
+            checked = model.request(request.inputs, options, request.outputs)
+            job = queue.admit(request, checked.size, options, patience, promised)
         except Exception:
             queue.statistics.failed(0)
             raise
-        self._sequences.add(job, queue, request.inputs, options)
-        if job.ended:
-            job.future.result()  # it was refused
+        job.request = checked
         return job
+
+    async def _place_adopted(self, asked: Submission) -> Placed:
+        """Even in a full queue, whose jobs may be waiting for this step of their sequence."""
+        return self._place(
+            self._queue(asked.model, asked.version), asked.request, inf, promised=True
+        )
+
+
+def _settle(answer: asyncio.Future[InferReply], outcome: InferReply | Exception) -> None:
+    if answer.cancelled():
+        return
+    if isinstance(outcome, InferReply):
+        answer.set_result(outcome)
+    else:
+        answer.set_exception(outcome)
+        answer.exception()  # or asyncio would log it, if the caller leaves in this turn
 
 
 def _check_outputs(model: ServedModel, request: InferRequest) -> None:

@@ -87,6 +87,13 @@ class Settings:
             "so that any replica answers for them. The default is this process's memory.",
         ),
     ] = None
+    takeover_seconds: Annotated[
+        float,
+        Option(
+            callback=_duration,
+            help="How long a replica may be silent before others take over its tickets.",
+        ),
+    ] = 10
     ticket_seconds: Annotated[
         float, Option(callback=_duration, help="How long a ticket's result waits to be fetched.")
     ] = 600

@@ -1,202 +1,342 @@
-"""Requests whose callers come back for the answer."""
+"""Requests whose callers come back for the answer.
+
+Any replica answers for a ticket. One runs it, and another takes that over if the first falls
+silent. Both may then run it, but only the first result to reach the store counts.
+"""
 
 import asyncio
-import copy
 import hashlib
-import math
+import logging
 import secrets
-from collections.abc import Callable, Mapping
+import time
+from collections.abc import Awaitable, Callable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
-from typing import NamedTuple
 
-from snoek_proto import DataType, InvalidInput, NotFound, SnoekError, TooLarge, Unavailable
-from snoek_proto.inference import CLASSES, Array, InferReply, InferRequest, TicketState, size_of
+from msgspec.structs import replace
+
+from snoek_engine import Request
+from snoek_proto import InvalidInput, NotFound, SnoekError, Unavailable
+from snoek_proto.inference import (
+    CLASSES,
+    MAX_REQUEST_BYTES,
+    Array,
+    InferReply,
+    InferRequest,
+    TicketState,
+)
+from snoek_proto.statuses import status_of
+from snoek_server.caller import current_owner
 from snoek_server.failures import public
 from snoek_server.parameters import MAX_NAME_LENGTH
 from snoek_server.repository import ServedModel
 from snoek_server.scheduling.job import Job
-from snoek_server.store import ENTRY_BYTES, Store
+from snoek_server.sequences import Sequences, Step, in_doubt
+from snoek_server.store import ENTRY_BYTES, Budget, InDoubt, Transaction
+from snoek_server.store.interface import Duties, Watcher
+from snoek_server.store.records import Failure, Receipt, Submission, Ticket
+from snoek_server.ticket_room import Claim, Room
 
 MAX_WAIT_SECONDS = 60  # proxies commonly drop a connection that is silent for longer
-ARRAY_BYTES = 256  # of Python's own objects
+MOST_TAKEOVERS = 5  # or a request that kills its replica would go on killing them
+
+Placed = Job | Step  # it has a place in its queue, and is not ready yet
+
+_TICKET = "ticket"
+_ID_LENGTH = 32
+
+_log = logging.getLogger(__name__)
 
 
-@dataclass(frozen=True)
-class Ticket:
-    form: InferRequest  # what says how to write the reply
-    outcome: Job | InferReply | SnoekError
+@dataclass(eq=False)
+class _Run:
+    """A ticket that this replica runs."""
+
+    id: str
+    claim: Claim
+    step: Step | None
+    watches: tuple[tuple[str, Watcher], ...] = ()
 
     @property
-    def state(self) -> TicketState:
-        if isinstance(self.outcome, Job):
-            return TicketState.RUNNING if self.outcome.started else TicketState.QUEUED
-        return TicketState.DONE if isinstance(self.outcome, InferReply) else TicketState.FAILED
-
-    def reply(self) -> InferReply | None:
-        """None until it has ended. Raises the error of a run that failed."""
-        if isinstance(self.outcome, SnoekError):
-            raise copy.copy(self.outcome)  # a traceback would grow on the one that is kept
-        return None if isinstance(self.outcome, Job) else self.outcome
-
-
-class Receipt(NamedTuple):
-    """What an idempotency key was used for."""
-
-    ticket: str
-    digest: bytes
+    def line(self) -> str:
+        return self.step.key if self.step else self.id
 
 
 class Tickets:
-    def __init__(self, store: Store[Ticket | Receipt]) -> None:
-        self._store, store.on_expiry = store, self._release
-        self._held: dict[str, Job] = {}  # accepted on too low a guess, and waiting for room
-        self._unfinished: set[asyncio.Future[InferReply]] = set()
-        self._last_run: dict[ServedModel, tuple[int, int]] = {}  # the bytes in, and the bytes out
+    def __init__(self, sequences: Sequences, seconds: float, limit: int) -> None:
+        self._sequences, self._store = sequences, sequences.store
+        self._results = Budget("tickets", limit, seconds)
+        self._inputs = Budget("submissions", limit + 2 * MAX_REQUEST_BYTES, seconds)
+        self._room = Room(self._store, self._results)
+        self._runs: dict[str, _Run] = {}
+
+    @property
+    def unfinished(self) -> int:
+        """Tickets that this process has still to run, or to store the result of."""
+        return len(self._runs)
+
+    @property
+    def uncollected(self) -> int:
+        """Results that would be lost with this process."""
+        return max(0, self._store.perishable("ticket:") - len(self._runs))
+
+    def start_adopting(self, place: Callable[[Submission], Awaitable[Placed]]) -> None:
+        self._store.duties[_TICKET] = Duties(self._runs, partial(self._adopt, place))
+
+    def stop_adopting(self) -> None:
+        self._store.adopting = False
 
     async def submit(
-        self, model: ServedModel, request: InferRequest, key: str, start: Callable[[], Job]
+        self, model: ServedModel, asked: Submission, key: str, place: Callable[[], Placed]
     ) -> str:
-        """Set room aside for the result, start the work, and return the ticket's id."""
+        """Set room aside for the result, store the request, start it, and return its id."""
         if len(key) > MAX_NAME_LENGTH:
             raise InvalidInput(
                 f"An idempotency key may have {MAX_NAME_LENGTH} characters, got {len(key)}."
             )
-        # 128 random bits: holding a ticket's id is the only proof of being its owner.
-        receipt = Receipt(secrets.token_hex(16), _digest(model, request) if key else b"")
-        if key and isinstance(earlier := self._store.get((model.name, key)), Receipt):
-            if earlier.digest != receipt.digest:
+        owner, request, id = current_owner(), asked.request, secrets.token_hex(_ID_LENGTH // 2)
+        receipt = Receipt(id, _digest(model, request) if key else b"")
+        receipt_key, extra = (
+            (f"receipt:{owner}/{model.name}/{key}", ENTRY_BYTES) if key else ("", 0)
+        )
+
+        def repeated(tx: Transaction) -> str | None:
+            earlier = tx.get(receipt_key, Receipt) if key else None
+            if earlier and earlier.digest != receipt.digest:
                 raise InvalidInput(f"The idempotency key {key!r} was used for another request.")
-            return earlier.ticket
+            return earlier.ticket if earlier else None
 
-        form = request.without_inputs()
-        size, guessed = self._reserve(model, request, ENTRY_BYTES if key else 0)
-        job = start()
-        if guessed:
-            job.may_start = partial(self._may_start, receipt.ticket, job)
-        self._store.put(receipt.ticket, Ticket(form, job), size, expires=False)
-        if key:
-            self._store.put((model.name, key), receipt, 0, expires=False)
-
-        def ended(_: object) -> None:
-            job.may_start = None
-            self._held.pop(receipt.ticket, None)
-            self._settle(receipt.ticket, model, form, job)
+        def accept(tx: Transaction) -> tuple[str, Request | None]:
+            if earlier := repeated(tx):
+                return earlier, None
+            self._room.check(tx, size + extra)
+            if not tx.has_room(self._inputs, input_size := job.size + ENTRY_BYTES):
+                raise Unavailable(
+                    f"Tickets that have not run may hold {self._inputs.limit} bytes of inputs, "
+                    "and are full. Try again later."
+                )
+            ready = self._sequences.join(tx, step) if step else job.request
+            ticket = Ticket(owner, form, size, guessed, receipt_key, step.key if step else "")
+            self._put(tx, id, ticket)
+            tx.put(f"submission:{id}", asked, self._inputs, input_size, expires=False)
             if key:
-                self._store.put((model.name, key), receipt, 0)
-            self._release()
+                tx.put(receipt_key, receipt, self._results, extra, expires=False)
+            tx.begin_duty(_TICKET, id)
+            return id, ready
 
-        job.future.add_done_callback(ended)
-        self._unfinished.add(job.future)
-        job.future.add_done_callback(self._unfinished.discard)
-        return receipt.ticket
+        # Before it asks for a place: a repeated submit gets its ticket even when the queue is full.
+        if key and (earlier := await self._store.run(repeated)):
+            return earlier
+        form, (size, guessed) = request.without_inputs(), self._room.estimate(model, request, extra)
+        run = self._track(id, place(), form, size, guessed)
+        job, step, accepted = run.claim.job, run.step, ""
+        try:
+            accepted, ready = await self._store.run(accept, run.line)
+        except InDoubt:  # if it was stored, its duty goes stale and it runs after all
+            if step:
+                raise in_doubt(step) from None
+            raise
+        finally:
+            if accepted != id:
+                self._drop(run)
+        if accepted == id:
+            self._start(run, ready)
+        return accepted
 
-    async def read(self, ticket: str, seconds: float) -> Ticket:
+    async def read(self, id: str, seconds: float) -> Ticket:
         """The ticket, once its work has ended or the time is up."""
         if not seconds >= 0:
             raise InvalidInput(f"'wait' needs a number of seconds from 0 up, got {seconds}.")
-        if seconds and isinstance(job := self.get(ticket).outcome, Job):
-            job.may_start = None  # the results in its way may be this caller's next
-            if self._held.pop(ticket, None):
-                job.queue.make_ready(job, job.request)
-            await asyncio.wait([job.future], timeout=min(seconds, MAX_WAIT_SECONDS))
-        return self.get(ticket)
+        owned = partial(self._owned, id, current_owner())
+        if not seconds:
+            return await self._store.run(owned)
 
-    async def take(self, ticket: str) -> None:
+        def awaited(tx: Transaction) -> Ticket:
+            if (ticket := owned(tx)).guessed and ticket.state is TicketState.QUEUED:
+                tx.signal(f"awaited:{id}")
+            return ticket
+
+        end, changed = time.monotonic() + min(seconds, MAX_WAIT_SECONDS), asyncio.Event()
+        self._store.watch(f"ticket:{id}", changed.set)
+        try:
+            while not (ticket := await self._store.run(awaited)).ended and time.monotonic() < end:
+                with suppress(TimeoutError):
+                    async with asyncio.timeout(end - time.monotonic()):
+                        await changed.wait()
+                changed.clear()
+        finally:
+            self._store.unwatch(f"ticket:{id}", changed.set)
+        return ticket
+
+    async def take(self, id: str) -> None:
         """End a ticket whose outcome is about to be sent. Raises if another has taken it."""
-        await self.discard(ticket)
+        with suppress(InDoubt):  # better handed over twice than never
+            await self.discard(id)
 
-    @property
-    def unfinished(self) -> int:
-        return len(self._unfinished)
+    async def discard(self, id: str) -> None:
+        def discard(owner: str, tx: Transaction) -> None:
+            if not (ticket := self._owned(id, owner, tx)).ended:
+                self._retire(tx, id, ticket)
+            tx.delete(f"ticket:{id}")
 
-    @property
-    def uncollected(self) -> int:
-        """Whether any ticket would be lost with this process."""
-        return sum(isinstance(x.value, Ticket) for x in self._store._entries.values())
+        await self._store.run(partial(discard, current_owner()))
+        if run := self._runs.get(id):
+            self._drop(run)
 
-    def get(self, ticket: str) -> Ticket:
-        if not isinstance(found := self._store.get(ticket), Ticket):
+    def _owned(self, id: str, owner: str, tx: Transaction) -> Ticket:
+        ticket = tx.get(f"ticket:{id}", Ticket) if len(id) == _ID_LENGTH else None
+        if ticket is None or ticket.owner != owner:
             raise NotFound(
-                f"Unknown ticket {ticket!r}. A ticket is gone once it is fetched or cancelled, or "
-                f"{self._store.seconds:g} s after its run."
+                f"Unknown ticket {id!r}. A ticket is gone once it is fetched or cancelled, or "
+                f"{self._results.seconds:g} s after its run."
             )
-        return found
+        return ticket
 
-    async def discard(self, ticket: str) -> None:
-        if isinstance(job := self.get(ticket).outcome, Job):
-            job.cancel()
-        self._held.pop(ticket, None)
-        self._store.pop(ticket)
-        self._release()
+    def _put(self, tx: Transaction, id: str, ticket: Ticket) -> None:
+        tx.put(f"ticket:{id}", ticket, self._results, ticket.size, expires=ticket.ended)
 
-    def _may_start(self, ticket: str, job: Job) -> bool:
-        """Guess again, from the runs since the submit, and hold back what might not be kept."""
-        entry = self.get(ticket)
-        size = self._guess(job.queue.model, entry.form, job.size)
-        if size > self._store.size(ticket):
-            if self._store.overfull:
-                self._held[ticket] = job
-                return False
-            self._store.put(ticket, entry, size, expires=False)
-        return True
+    def _retire(self, tx: Transaction, id: str, ticket: Ticket) -> None:
+        """Let go of all that only an unfinished ticket holds."""
+        if ticket.sequence:
+            self._sequences.leave(tx, ticket.sequence, id)
+        if ticket.receipt and (receipt := tx.get(ticket.receipt, Receipt)):
+            tx.put(ticket.receipt, receipt, self._results, ENTRY_BYTES, expires=True)
+        tx.delete(f"submission:{id}")
+        tx.end_duty(_TICKET, id)
 
-    def _release(self) -> None:
-        while self._held and not self._store.overfull:
-            job = self._held.pop(ticket := next(iter(self._held)))
-            self._may_start(ticket, job)  # sets its room aside
+    def _end(
+        self, tx: Transaction, id: str, ticket: Ticket, outcome: InferReply | SnoekError, size: int
+    ) -> None:
+        self._retire(tx, id, ticket)
+        if isinstance(outcome, InferReply):
+            ticket = replace(ticket, state=TicketState.DONE, size=size, result=outcome)
+        else:
+            failure = Failure(status_of(outcome).grpc.name, str(outcome))
+            ticket = replace(ticket, state=TicketState.FAILED, size=size, failure=failure)
+        self._put(tx, id, ticket)
+
+    # A run, from its place in a queue to its stored result.
+
+    def _track(self, id: str, placed: Placed, form: InferRequest, size: int, guessed: bool) -> _Run:
+        job, step = (placed.job, placed) if isinstance(placed, Step) else (placed, None)
+        if step:
+            step.id = id
+        run = self._runs[id] = _Run(id, Claim(job, form, size, guessed), step)
+        job.may_start, job.done = partial(self._may_start, run), partial(self._ran, run)
+        return run
+
+    def _start(self, run: _Run, ready: Request | None) -> None:
+        if (job := run.claim.job).ended:
+            return
+        run.watches = ((f"submission:{run.id}", lambda: self._store.spawn(self._check(run))),)
+        if run.claim.guessed:
+            run.watches += ((f"awaited:{run.id}", partial(self._room.hurry, run.claim)),)
+        for watch in run.watches:
+            self._store.watch(*watch)
+        if run.step:
+            self._sequences.follow(run.step, ready)
+        else:
             job.queue.make_ready(job, job.request)
 
-    def _guess(self, model: ServedModel, request: InferRequest, input_size: int) -> int:
-        """The model's last result, scaled up for larger inputs."""
-        last_in, last_out = self._last_run.get(model, (1, 0))
-        size = last_out * max(last_in, input_size) // last_in + _overhead(model, request)
-        return min(size, self._store.limit)
+    async def _check(self, run: _Run) -> None:
+        """Stop if another replica has cancelled the ticket, or ended it."""
+        if await self._store.insist(partial(_unfinished, run.id)) is None:
+            self._drop(run)
 
-    def _reserve(self, model: ServedModel, request: InferRequest, extra: int) -> tuple[int, bool]:
-        """What the result will take, and whether that is a guess for want of a shape."""
-        sizes, known, guess = model.inputs.sizes(request.inputs), _overhead(model, request), 0
-        for info in model.outputs:
-            if info.name in request.outputs or not request.outputs:
-                shape = [x if isinstance(x, int) else sizes.get(x or "") for x in info.shape or ()]
-                ranked = request.outputs.get(info.name, {}).get(CLASSES)
-                if ranked or info.shape is None or None in shape or info.datatype is DataType.BYTES:
-                    guess = guess or self._guess(model, request, size_of(request.inputs.values()))
-                else:
-                    known += math.prod(x or 0 for x in shape) * info.datatype.numpy.itemsize
-        most = self._store.limit - ENTRY_BYTES - extra
-        if known > most:
-            raise TooLarge(
-                f"The result needs {known} bytes, and all tickets may hold {self._store.limit}. "
-                "Use infer, or send fewer rows."
-            )
-        if (size := min(max(known, guess), most)) + extra > self._store.room():
-            raise self._full("Fetch or cancel some, or try again later.")
-        return size, bool(guess)
+    def _may_start(self, run: _Run) -> bool:
+        def note(tx: Transaction) -> None:
+            if ticket := _unfinished(run.id, tx):
+                self._put(tx, run.id, replace(ticket, state=TicketState.RUNNING, size=size))
 
-    def _settle(self, ticket: str, model: ServedModel, form: InferRequest, job: Job) -> None:
-        error = None if job.future.cancelled() else job.future.exception()
-        if job.future.cancelled() or self._store.get(ticket) is None:
-            self._store.pop(ticket)
-            return
-        if error is None:
-            reply = job.future.result()
-            self._last_run[model] = job.size, (size := size_of(reply.outputs.values()))
-            size += _overhead(model, form)
-            # A result that outgrows its guess is kept even so, up to twice the limit in all.
-            if size <= self._store.room(ticket) + self._store.limit:
-                self._store.put(ticket, Ticket(form, reply), size)
-                return
-            error = self._full(f"This result, of {size} bytes, could not be kept.")
-        error = public(error)
-        self._store.put(ticket, Ticket(form, error), len(str(error)) + _overhead(model, form))
+        if (size := self._room.at_turn(run.claim)) is None:
+            return False
+        self._store.spawn(self._write(run, note, self._room.resize(run.claim, size)))
+        return True
 
-    def _full(self, advice: str) -> Unavailable:
-        return Unavailable(f"Tickets may hold {self._store.limit} bytes, and are full. {advice}")
+    def _ran(self, run: _Run, outcome: InferReply | Exception) -> None:
+        shown = outcome if isinstance(outcome, InferReply) else public(outcome)
+
+        def settle(tx: Transaction) -> None:
+            if ticket := _unfinished(run.id, tx):
+                if run.step and isinstance(shown, InferReply):
+                    self._sequences.advance(tx, run.step)
+                self._end(tx, run.id, ticket, shown, size)
+
+        async def store(growth: int) -> None:
+            try:
+                await self._write(run, settle, growth)
+            except SnoekError as error:
+                if isinstance(shown, InferReply):  # its state or its result was refused
+                    return self._ran(run, error)
+                _log.error("A ticket's error could not be stored: %s", error)
+            self._forget(run)
+            return None
+
+        self._detach(run)
+        size = self._room.measure(run.claim, shown)
+        self._store.spawn(store(self._room.resize(run.claim, size)))
+
+    async def _write(self, run: _Run, rule: Callable[[Transaction], None], growth: int) -> None:
+        try:
+            await self._store.insist(rule, run.line)
+        finally:
+            self._room.written(growth)
+
+    def _detach(self, run: _Run) -> None:
+        for watch in run.watches:
+            self._store.unwatch(*watch)
+        run.watches, run.claim.job.may_start = (), None
+        self._room.forget(run.claim)
+        if run.step:
+            self._sequences.unfollow(run.step)
+
+    def _drop(self, run: _Run) -> None:
+        run.claim.job.cancel()
+        self._detach(run)
+        self._forget(run)
+
+    def _forget(self, run: _Run) -> None:
+        if self._runs.get(run.id) is run:
+            del self._runs[run.id]
+
+    async def _adopt(self, place: Callable[[Submission], Awaitable[Placed]], id: str) -> None:
+        def take_over(refusal: SnoekError | None, tx: Transaction) -> Ticket | None:
+            if (ticket := _unfinished(id, tx)) is None:
+                tx.end_duty(_TICKET, id)
+                return None
+            if ticket.takeovers >= MOST_TAKEOVERS:
+                lost = SnoekError(f"The ticket was given up after {MOST_TAKEOVERS} takeovers.")
+                self._end(tx, id, ticket, refusal or lost, ticket.size)
+                return None
+            guessed = ticket.guessed and ticket.state is TicketState.QUEUED  # or it has its room
+            takeovers = ticket.takeovers + 1
+            ticket = replace(ticket, state=TicketState.QUEUED, guessed=guessed, takeovers=takeovers)
+            self._put(tx, id, ticket)
+            return ticket
+
+        asked = await self._store.run(lambda tx: tx.get(f"submission:{id}", Submission))
+        run = refusal = ticket = None
+        try:
+            if asked:
+                run = self._track(id, await place(asked), asked.request.without_inputs(), 0, False)
+        except (InvalidInput, NotFound) as error:  # another replica may yet have its model
+            refusal = public(error)
+        try:
+            ticket = await self._store.run(partial(take_over, refusal))
+        finally:
+            if run and not ticket:
+                self._drop(run)
+        if run and ticket:
+            run.claim.size, run.claim.guessed = ticket.size, ticket.guessed
+            if run.step:
+                run.step.key = ticket.sequence  # which is its owner's
+            self._start(run, None)
 
 
-def _overhead(model: ServedModel, request: InferRequest) -> int:
-    return len(request.id.encode()) + ARRAY_BYTES * len(request.outputs or model.outputs)
+def _unfinished(id: str, tx: Transaction) -> Ticket | None:
+    ticket = tx.get(f"ticket:{id}", Ticket)
+    return None if ticket is None or ticket.ended else ticket
 
 
 def _digest(model: ServedModel, request: InferRequest) -> bytes:

@@ -1,3 +1,4 @@
+# ruff: noqa: F811 (the fixtures of stores.py)
 """State that the server holds between requests."""
 
 import subprocess
@@ -8,7 +9,7 @@ import tritonclient.grpc
 import tritonclient.http
 
 from snoek_client import Client, InvalidInput, Unavailable
-from tests.server.harness import PATIENCE, SNOEK, Server, environment
+from tests.server.harness import PATIENCE, SNOEK, environment
 from tests.server.scheduled import (
     COUNTER,
     MODELS,
@@ -23,6 +24,7 @@ from tests.server.scheduled import (
     until,
     write_models,
 )
+from tests.server.stores import one_thread, serve, valkey  # noqa: F401
 
 
 def step(server, sequence, x, model="counter", **flags):
@@ -103,22 +105,22 @@ def test_only_a_start_may_bring_its_own_state(one_thread, sdk):
     refusal(step(one_thread, agent.id, 1), 400)
 
 
-def test_an_idle_sequence_expires_and_leaves_nothing_behind(tmp_path):
+def test_an_idle_sequence_expires_and_leaves_nothing_behind(serve, tmp_path):
     write_models(tmp_path, {"counter": MODELS["counter"]})
-    with Server(tmp_path, "--sequence-seconds", "0.05", "--sequence-bytes", "2000") as server:
+    with serve(tmp_path, "--sequence-seconds", "0.05", "--sequence-bytes", "2000") as server:
         assert data(step(server, 2, np.nan, start=True)) == counted("NaN", 1)
         until(lambda: step(server, 9, 0, start=True, end=True).is_success)  # there is room for one
         assert data(step(server, 3, 1, start=True)) == counted(1, 1)
         assert "idle for 0.05 s" in refusal(step(server, 2, 1), 400)
 
 
-def test_a_sequence_does_not_expire_while_its_steps_wait(tmp_path):
+def test_a_sequence_does_not_expire_while_its_steps_wait(serve, tmp_path):
     def queued(x, **more):
         return submit(server, "counter3", {"x": floats(x)}, sequence_id=1, **more)
 
     write_models(tmp_path, {"counter3": MODELS["counter3"]})
     filling = {name: floats(0, 0) for name in ("x", "s", "s_len")}
-    with Server(tmp_path, "--sequence-seconds", "0.05") as server:
+    with serve(tmp_path, "--sequence-seconds", "0.05") as server:
         _, cancelled, last = queued(1, sequence_start=True), queued(10), queued(100)
         data(post(server, "counter3", "infer", filling))
         assert server.http.get(f"{cancelled}?wait=0.2").status_code == 202
@@ -128,9 +130,9 @@ def test_a_sequence_does_not_expire_while_its_steps_wait(tmp_path):
         assert data(fetch(server, last)) == counted(101, 2)
 
 
-def test_full_sequences_refuse_a_new_one_and_keep_the_old(tmp_path):
+def test_full_sequences_refuse_a_new_one_and_keep_the_old(serve, tmp_path):
     write_models(tmp_path, {"counter": MODELS["counter"]})
-    with Server(tmp_path, "--sequence-bytes", "2100") as server, Client(server.grpc_address) as sdk:
+    with serve(tmp_path, "--sequence-bytes", "2100") as server, Client(server.grpc_address) as sdk:
         first, second, third = (sdk.sequence("counter") for _ in range(3))
         for agent in (first, second):
             agent.infer({"x": floats(1)})

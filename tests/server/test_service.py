@@ -14,7 +14,7 @@ from snoek_server.rest_api import create_app
 from snoek_server.scheduling.scheduler import Scheduler
 from snoek_server.sequences import Sequences
 from snoek_server.service import Service
-from snoek_server.store import Store
+from snoek_server.store import MemoryStore
 from snoek_server.tickets import Tickets
 from tests.server.models import write_model
 
@@ -30,7 +30,8 @@ def repository(tmp_path):
 
 @pytest.fixture
 def service(repository):
-    return Service(repository, Scheduler(1), Tickets(Store(1, 0)), Sequences(Store(1, 0)))
+    sequences = Sequences(MemoryStore(), 1, 0)
+    return Service(repository, Scheduler(1), Tickets(sequences, 1, 0), sequences)
 
 
 def call(service, path):

@@ -24,7 +24,7 @@ from snoek_server.scheduling import queue
 from snoek_server.scheduling.scheduler import Scheduler
 from snoek_server.sequences import Sequences
 from snoek_server.service import Service
-from snoek_server.store import Store
+from snoek_server.store import MemoryStore
 from snoek_server.tickets import Tickets
 from tests.proto.tensors import SHAPES, assert_identical, random_tensor
 from tests.server.models import GRAPHS
@@ -62,7 +62,8 @@ def repository(tmp_path_factory):
 def service(repository, monkeypatch):
     monkeypatch.setattr(queue, "HOP_SECONDS", 1e9)  # every run that has been timed is brief
     scheduler = Scheduler(1)
-    yield Service(repository, scheduler, Tickets(Store(1, 0)), Sequences(Store(1, 0)))
+    sequences = Sequences(MemoryStore(), 1, 0)
+    yield Service(repository, scheduler, Tickets(sequences, 1, 0), sequences)
     scheduler.close()
 
 

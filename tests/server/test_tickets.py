@@ -1,3 +1,4 @@
+# ruff: noqa: F811 (the fixtures of stores.py)
 """Submit now and fetch later, on a real server."""
 
 import json
@@ -12,12 +13,14 @@ import pytest
 from snoek_client import Client, DeadlineExceeded, InvalidInput, NotFound, Unavailable
 from snoek_proto import messages as pb
 from snoek_proto.grpc_codec import SNOEK_SERVICE, decode_reply
-from tests.server.harness import PATIENCE, Server
+from tests.server.harness import PATIENCE
 from tests.server.models import adding, write_model
 from tests.server.scheduled import (
     BRIEF,
     IN_THREES,
+    LAYERS,
     MODELS,
+    SLOW,
     body,
     data,
     fetch,
@@ -32,9 +35,21 @@ from tests.server.scheduled import (
     until,
     write_models,
 )
+from tests.server.stores import one_thread, serve, valkey  # noqa: F401
 
-TICKETS = int(os.environ.get("SNOEK_TEST_TICKETS", "2560"))
+TICKETS = int(os.environ.get("SNOEK_TEST_TICKETS", "1280"))
 CALLERS = 64
+SWELLING = SLOW.replace(
+    "(float y) <", "(float y, float[N] many) <int64[1] wide = {10000}, "
+).replace(
+    f"y = ReduceMax<keepdims = 0>(x{LAYERS})",
+    f"""y = ReduceMax<keepdims = 0>(x{LAYERS})
+    first = Cast<to = 7>(y)
+    rows = Shape<end = 1>(x{LAYERS})
+    count = Mul(rows, wide)
+    late = Mul(count, first)
+    many = Expand(y, late)""",
+)
 
 
 def test_a_peek_leaves_the_reply_and_a_fetch_takes_it(one_thread):
@@ -123,11 +138,11 @@ def test_an_idempotency_key_gives_one_ticket_and_one_run(one_thread, sdk):
         sdk.submit("add", inputs, idempotency_key="k" * 257)
 
 
-def test_an_idempotency_key_never_gives_another_versions_ticket(tmp_path):
+def test_an_idempotency_key_never_gives_another_versions_ticket(serve, tmp_path):
     for version in (1, 2):
         write_model(tmp_path / f"add/{version}/model.onnx", adding(version))
     inputs, key = {"x": floats(0)}, {"Idempotency-Key": "k"}
-    with Server(tmp_path) as server:
+    with serve(tmp_path) as server:
         ticket = submit(server, "add/versions/2", inputs, headers=key)
         assert submit(server, "add", inputs, headers=key) == ticket
         reply = post(server, "add/versions/1", "submit", inputs, headers=key)
@@ -139,9 +154,9 @@ def test_a_bad_wait_is_named(one_thread, wait):
     assert "'wait' needs" in refusal(one_thread.http.get(f"/v2/tickets/0?wait={wait}"), 400)
 
 
-def test_full_tickets_refuse_new_ones_and_lose_none(tmp_path):
+def test_full_tickets_refuse_new_ones_and_lose_none(serve, tmp_path):
     write_models(tmp_path, {name: MODELS[name] for name in ("add", "filled")})
-    with Server(tmp_path, "--ticket-bytes", "50000") as server, Client(server.grpc_address) as sdk:
+    with serve(tmp_path, "--ticket-bytes", "50000") as server, Client(server.grpc_address) as sdk:
         assert "Use infer" in refusal(
             post(server, "add", "submit", {"x": floats(*range(13000))}), 413
         )
@@ -155,16 +170,31 @@ def test_full_tickets_refuse_new_ones_and_lose_none(tmp_path):
 
         # Nothing tells the size of these in advance.
         assert sdk.submit("filled", {"n": np.array([15_000])}).fetch()["y"].size == 15_000
-        with pytest.raises(Unavailable, match="could not be kept"):
-            sdk.submit("filled", {"n": np.array([30_000])}).fetch()
+        huge = sdk.submit("filled", {"n": np.array([300_000])})
+        until(huge.ready)
+        with pytest.raises(Unavailable, match="Tickets may hold 50000"):
+            sdk.submit("add", {"x": x})
+        assert huge.fetch()["y"].size == 300_000
 
 
-def test_results_that_grow_with_their_inputs_are_refused_early_and_not_lost(tmp_path):
+def test_results_far_past_their_guess_are_all_kept_but_one_at_a_time(serve, tmp_path):
+    write_models(tmp_path, {"slow": (SWELLING, "")})
+    with serve(tmp_path, "--threads", "1", "--ticket-bytes", "50000") as server:
+        with occupied(server):
+            tickets = [submit(server, "slow", {"size": np.array([n, 128])}) for n in (3, 4, 5)]
+        for n, ticket in enumerate(tickets, 3):
+            assert len(data(server.http.get(f"{ticket}?wait=20"))["many"]) == n * 10_000
+            for later in tickets[n - 2 :]:
+                assert server.http.get(f"{later}?wait=0.02").json() == {"state": "queued"}
+            server.http.delete(ticket)
+
+
+def test_results_that_grow_with_their_inputs_are_refused_early_and_not_lost(serve, tmp_path):
     graph = """g (float[N, M] x) => (float[N, K] y) <float[2] scales = {1, 2}> {
         y = Resize(x, , scales)
     }"""
     write_models(tmp_path, {"wider": (graph, IN_THREES)})
-    with Server(tmp_path, "--ticket-bytes", "50000") as server, Client(server.grpc_address) as sdk:
+    with serve(tmp_path, "--ticket-bytes", "50000") as server, Client(server.grpc_address) as sdk:
         sdk.submit("wider", {"x": np.ones((3, 1), np.float32)}).fetch()
         large = np.ones((1, 5000), np.float32)
         waiting = sdk.submit("wider", {"x": large})
@@ -174,13 +204,13 @@ def test_results_that_grow_with_their_inputs_are_refused_early_and_not_lost(tmp_
         assert waiting.fetch()["y"].shape == (1, 10_000)
 
 
-def test_tickets_accepted_on_too_low_a_guess_wait_for_room_and_none_is_lost(tmp_path):
+def test_tickets_accepted_on_too_low_a_guess_wait_for_room_and_none_is_lost(serve, tmp_path):
     graph = """g (int64[N, 1] x, int64[1] n) => (int64[N, M] y) <int64[1] one = {1}> {
         repeats = Concat<axis = 0>(one, n)
         y = Tile(x, repeats)
     }"""
     write_models(tmp_path, {"tiled": (graph, IN_THREES)})
-    with Server(tmp_path, "--threads", "1", "--ticket-bytes", "50000") as server:
+    with serve(tmp_path, "--threads", "1", "--ticket-bytes", "50000") as server:
         # All differ in `n`, so they wait behind the first until its batch is filled.
         calls = [{"x": np.full((3 if i else 1, 1), i), "n": np.array([700 + i])} for i in range(12)]
         tickets = [submit(server, "tiled", inputs) for inputs in calls]
@@ -195,9 +225,9 @@ def test_tickets_accepted_on_too_low_a_guess_wait_for_room_and_none_is_lost(tmp_
         assert (server.stop(), server.errors) == (0, "")
 
 
-def test_a_result_expires_but_not_before_its_run(tmp_path):
+def test_a_result_expires_but_not_before_its_run(serve, tmp_path):
     write_models(tmp_path, {"add3": MODELS["add3"]})
-    with Server(tmp_path, "--ticket-seconds", "0.05", "--ticket-bytes", "5000") as server:
+    with serve(tmp_path, "--ticket-seconds", "0.05", "--ticket-bytes", "5000") as server:
         waiting = submit(server, "add3", {"x": floats(1)})
         assert server.http.get(f"{waiting}?wait=0.2").status_code == 202
         submit(server, "add3", {"x": floats(2, 3)})
@@ -205,7 +235,7 @@ def test_a_result_expires_but_not_before_its_run(tmp_path):
         until(lambda: post(server, "add3", "submit", {"x": floats(*range(900))}).is_success)
 
 
-def test_many_tickets_each_end_once_and_none_is_lost_or_crossed(tmp_path):
+def test_many_tickets_each_end_once_and_none_is_lost_or_crossed(serve, tmp_path):
     """Every caller keeps a few tickets open, and ends each in one of five ways."""
 
     def caller(number):
@@ -246,7 +276,7 @@ def test_many_tickets_each_end_once_and_none_is_lost_or_crossed(tmp_path):
             ticket.ready()
 
     write_models(tmp_path, {"add": (MODELS["add"][0], "window_ms = 5")})
-    with Server(tmp_path) as server:
+    with serve(tmp_path) as server:
         results = together(caller, range(CALLERS))
         assert [x for x in results if isinstance(x, BaseException)] == []
         ids = Counter(ticket for seen in results for ticket in seen)

@@ -4,9 +4,8 @@ from functools import partial
 
 from google.protobuf.message import Message
 
-from snoek_proto import NotFound, SnoekError, grpc_codec
+from snoek_proto import NotFound, grpc_codec
 from snoek_proto import messages as pb
-from snoek_server.failures import explain
 from snoek_server.grpc_api.arrivals import Arrivals
 from snoek_server.grpc_api.calls import Context, Method, parse_request, unary, unary_bytes
 from snoek_server.service import Service
@@ -71,9 +70,8 @@ def snoek_methods(service: Service) -> dict[str, Method]:
     async def read(request: pb.TicketRequest, *, take: bool) -> Message:
         ticket = await tickets.read(request.ticket, request.wait)
         response = pb.TicketResponse(state=ticket.state)
-        if isinstance(ticket.outcome, SnoekError):
-            status, response.error_message = explain(ticket.outcome)
-            response.error_code = status.grpc.name
+        if failure := ticket.failure:
+            response.error_code, response.error_message = failure.code, failure.message
         elif (reply := ticket.reply()) is None or (request.state_only and not take):
             return response
         else:

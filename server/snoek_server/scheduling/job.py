@@ -34,14 +34,6 @@ class Job:
         self.commit: Callable[[Outputs], None] | None = None  # is given the outputs, and may raise
         self.on_leave: Callable[[], None] | None = None  # is called if it ends with no reply
         self.timer: asyncio.TimerHandle | None = None
-        self._future: asyncio.Future[InferReply] | None = None
-
-    @property
-    def future(self) -> asyncio.Future[InferReply]:
-        """For those who would rather hear later. Ask before it ends, and cancel only the job."""
-        if self._future is None:
-            self._future = asyncio.get_running_loop().create_future()
-        return self._future
 
     def succeed(self, outputs: Outputs) -> bool:
         """Says whether it did: it may have ended already, or its outputs may be refused."""
@@ -55,24 +47,17 @@ class Job:
             self.fail(error)
             return False
         self.ended = True
-        if self._future is not None:
-            self._future.set_result(reply)
         self._tell(reply)
         return True
 
     def fail(self, error: Exception) -> None:
         if self._leave():
-            if self._future is not None:
-                self._future.set_exception(error)
-                self._future.exception()  # or asyncio would log it, if only `done` listens
             self._tell(error)
 
     def cancel(self) -> None:
         """Withdraw it. This does nothing to a job that has ended."""
         if self._leave():
             self.done = None
-            if self._future is not None:
-                self._future.cancel()
 
     def _leave(self) -> bool:
         if self.ended:

@@ -66,10 +66,16 @@ class Queue:
         if self._waiting_size + size > self._most_bytes and self._waiting:
             raise self._full(f"{self._most_bytes} bytes")
 
-    def admit(self, asked: InferRequest, size: int, options: Options, patience: float) -> Job:
-        """Give a request a place, unless it would have to wait for longer than `patience`."""
+    def admit(
+        self, asked: InferRequest, size: int, options: Options, patience: float, promised: bool
+    ) -> Job:
+        """Give a request a place, unless it would have to wait for longer than `patience`.
+
+        One that another replica has `promised` to run gets its place even in a full queue.
+        """
         size, priority = size or 1, options.priority or self._priority
-        self.check_room(size)
+        if not promised:
+            self.check_room(size)
         if len(self._waiting) * self._job_seconds > patience and self._backlog(priority) > patience:
             raise self._full(f"more work than can be done in {patience:.3g} s")
         job = Job(self, asked, priority, size)
