@@ -5,6 +5,9 @@ from typing import Any
 
 import numpy as np
 
+from snoek_proto.contracts import TensorInfo, TensorsInfo
+from snoek_proto.datatypes import DataType
+
 TEXT, TEXT_PAIR, IMAGE = "text", "text_pair", "image"
 MEDIA_INPUTS = frozenset({TEXT, TEXT_PAIR, IMAGE})
 
@@ -20,6 +23,14 @@ def image_format(data: bytes | memoryview) -> str | None:
     """What the first bytes say that a file is."""
     found = _SIGNATURES.match(data)
     return found.lastgroup if found else None
+
+
+def declared(name: str, value: object, contract: TensorsInfo) -> TensorInfo | None:
+    """What to read a bare value as."""
+    own = next((info for info in contract.root if info.name == name), None)
+    if is_media(name, value, own.datatype.numpy if own else None):
+        return TensorInfo(name=name, datatype=DataType.BYTES, shape=(None,))
+    return own
 
 
 def is_media(name: str, value: object, own: np.dtype[Any] | None) -> bool:

@@ -14,8 +14,7 @@ import numpy as np
 import orjson
 import pydantic_core
 
-from snoek_proto.contracts import MAX_TENSORS, TensorInfo, TensorsInfo
-from snoek_proto.datatypes import DataType
+from snoek_proto.contracts import MAX_TENSORS, TensorsInfo
 from snoek_proto.errors import InvalidInput
 from snoek_proto.header import TensorHeader, header_of
 from snoek_proto.inference import (
@@ -27,7 +26,7 @@ from snoek_proto.inference import (
     by_name,
     supported,
 )
-from snoek_proto.media import IMAGE, image_format, is_media
+from snoek_proto.media import IMAGE, MEDIA_INPUTS, declared, image_format
 from snoek_proto.raw import from_raw, to_raw
 from snoek_proto.values import as_declared, from_numbers, from_values, to_json
 
@@ -190,14 +189,13 @@ def _parse_anything(text: bytes) -> _Request[Any]:
 
 
 def _read_plain(tensors: dict[str, Any], contract: TensorsInfo) -> dict[str, Array]:
-    declared = {info.name: info for info in contract.root}
+    infos = {info.name: info for info in contract.root}
     for name, data in tensors.items():
-        own = declared.get(name)
-        if is_media(name, data, own.datatype.numpy if own else None):
-            declared[name] = TensorInfo(name=name, datatype=DataType.BYTES, shape=(None,))
-        elif own is None:
+        if name in MEDIA_INPUTS and (info := declared(name, data, contract)):
+            infos[name] = info
+        elif name not in infos:
             raise InvalidInput(f"Unknown input {name!r}; the inputs are {contract.names}.")
-    return {name: as_declared(declared[name], data) for name, data in tensors.items()}
+    return {name: as_declared(infos[name], data) for name, data in tensors.items()}
 
 
 def _read_standard(

@@ -27,18 +27,21 @@ def inspect(
     with plain_errors():
         loaded = load_model(model)
         say(str(model))
-        for heading, lines in _sections(loaded, None if every else NODES_NAMED):
+        for heading, lines in _sections(loaded, model, None if every else NODES_NAMED):
             for i, line in enumerate(lines):
                 say(f"  {'' if i else heading:11}{line}")
 
 
-def _sections(model: "Model", most: int | None) -> Iterator[tuple[str, list[str]]]:
+def _sections(model: "Model", path: Path, most: int | None) -> Iterator[tuple[str, list[str]]]:
     from snoek_engine import batching_verdict
+    from snoek_server.media.offline import media_beside
 
-    summary, labels = model.summary(), model.labels.items()
+    media, named = media_beside(path, model)
+    summary, labels = model.summary(), {**named, **model.labels}.items()
     yield "inputs", [str(tensor) for tensor in model.inputs] or ["none"]
     yield "outputs", [str(tensor) for tensor in model.outputs]
     yield "classes", [f"{name}: {reprlib.repr(list(classes))}" for name, classes in labels]
+    yield from ((name, [note]) for name, note in media.notes.items())
     yield "memories", [f"{memory.output} -> {memory.input}" for memory in model.memories]
     yield "exporter", [summary.producer] if summary.producer else []
     yield "opsets", [", ".join(f"{d or 'ai.onnx'} {v}" for d, v in summary.opsets.items())]

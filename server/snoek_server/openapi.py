@@ -7,10 +7,13 @@ from collections.abc import Iterable
 from typing import Any
 from urllib.parse import quote
 
+import msgspec
 import numpy as np
 
 from snoek_proto import DataType, TensorInfo
 from snoek_proto.inference import CLASSES
+from snoek_proto.media import IMAGE, TEXT, TEXT_PAIR
+from snoek_server.media.embeddings_api import Embeddings
 from snoek_server.parameters import Options
 from snoek_server.repository import ServedModel
 
@@ -21,6 +24,10 @@ _MAX_EXAMPLE_VALUES = 2**20
 _MAX_PLAIN_EXAMPLE_VALUES = 2**14
 
 _TEXT = {"type": "string"}
+_RAW_IMAGE = {
+    f"image/{kind}": {"schema": {"type": "string", "format": "binary"}}
+    for kind in ("jpeg", "png", "webp")
+}
 
 
 def describe(routes: Schema, models: Iterable[ServedModel]) -> Schema:
@@ -38,6 +45,8 @@ def describe(routes: Schema, models: Iterable[ServedModel]) -> Schema:
             operation["tags"] = [f"{model.name}, version {model.version}"]
             operation["parameters"] = [x for x in operation["parameters"] if x["in"] != "path"]
             operation["requestBody"] = _json(_request(model), examples=_examples(model))
+            if model.media.image:
+                operation["requestBody"]["content"] |= _RAW_IMAGE
             own[f"/v2/models/{name}/versions/{model.version}/{verb}"] = {"post": operation}
     return {**routes, "paths": own | paths}
 
@@ -56,7 +65,13 @@ def _complete(path: str, operation: Schema) -> None:
         parameters.append({"name": "Idempotency-Key", "in": "header", "schema": _TEXT})
     if path.endswith(("/infer", "/submit")):
         operation["requestBody"] = _json(_request(None))
-    error = {"type": "object", "properties": {"error": _TEXT}}
+    error: Schema = {"type": "object", "properties": {"error": _TEXT}}
+    if path.startswith("/v1/"):
+        error = _object({"error": _object({"message": _TEXT, "type": _TEXT})})
+    if path == "/v1/embeddings":
+        (_,), forms = msgspec.json.schema_components([Embeddings])
+        example = {"model": "NAME", "input": ["Hello, world."]}
+        operation["requestBody"] = _json(forms["Embeddings"], example=example)
     operation["parameters"] = parameters
     operation["responses"]["default"] = {"description": "An error", **_json(error)}
 
@@ -83,7 +98,11 @@ def _request(model: ServedModel | None) -> Schema:
         standard = _list(tensors, minItems=len(needed), maxItems=len(model.inputs))
         lists = {info.name: _nested(info) for info in model.inputs}
         plain = _object(lists, *needed, additionalProperties=False)
-        output = {"enum": model.outputs.names}
+        output = {"enum": model.outputs.names + [x.name for x in model.media.added.values()]}
+        names = [TEXT, TEXT_PAIR] * bool(model.media.text) + [IMAGE] * bool(model.media.image)
+        if media := [TensorInfo(name=x, datatype=DataType.BYTES, shape=(None,)) for x in names]:
+            standard = _list({"anyOf": [*map(_tensor, [*model.inputs, *media])]}, minItems=1)
+            plain = {"anyOf": [plain, _object({x.name: _nested(x) for x in media}, names[0])]}
     wishes = _object(
         {CLASSES: {"type": "integer", "minimum": 0}, "binary_data": {"type": "boolean"}}
     )
@@ -155,4 +174,6 @@ def _examples(model: ServedModel) -> Schema:
         )
         plain[info.name] = zeros.tolist()
     forms = {"plain": plain} if count <= _MAX_PLAIN_EXAMPLE_VALUES else {}
+    if model.media.text:
+        forms = {"text": {TEXT: ["Hello, world."]}, **forms}
     return {name: {"value": {"inputs": x}} for name, x in (forms | {"standard": standard}).items()}

@@ -2,9 +2,10 @@
 
 import io
 import json
+import os
 import zipfile
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -13,23 +14,38 @@ import numpy as np
 from snoek_proto import DataType, InvalidInput, TensorInfo, TensorsInfo
 from snoek_proto.header import TensorHeader
 from snoek_proto.inference import Array, by_name
+from snoek_proto.media import IMAGE, TEXT, declared, image_format
 from snoek_proto.rest_codec import decode_request
 from snoek_proto.values import as_declared, from_values, to_values
 
 OUTPUT_FORMATS = ".npy", ".npz", ".json"
+_TEXT_FORMATS = ".txt", ".md"
 
 
-def read_inputs(arguments: Sequence[str], contract: TensorsInfo) -> dict[str, Array]:
-    """Each argument is FILE or NAME=FILE."""
-    pairs = (pair for argument in arguments for pair in _read_argument(argument, contract))
-    return by_name("input", pairs)
+def read_inputs(
+    arguments: Sequence[str], contract: TensorsInfo, texts: Mapping[str, list[str]] | None = None
+) -> dict[str, Array]:
+    """Each argument is FILE or NAME=FILE. Images and texts may be many, and make one batch."""
+    items = {name: [*map(os.fsencode, typed)] for name, typed in (texts or {}).items() if typed}
+    tensors = []
+    for argument in arguments:
+        for name, value in _read_argument(argument, contract):
+            if isinstance(value, bytes):
+                items.setdefault(name, []).append(value)
+            else:
+                tensors.append((name, value))
+    batches = [(name, np.array(values, object)) for name, values in items.items()]
+    return by_name("input", tensors + batches)
 
 
-def _read_argument(argument: str, contract: TensorsInfo) -> Iterator[tuple[str, Array]]:
+def _read_argument(argument: str, contract: TensorsInfo) -> Iterator[tuple[str, Array | bytes]]:
     name, equals, rest = argument.partition("=")
     named = bool(equals) and not Path(argument).exists()
     path = Path(rest if named else argument).expanduser()
     content = _load(path)
+    if isinstance(content, bytes):
+        yield name if named else IMAGE if image_format(content) else TEXT, content
+        return
     if not isinstance(content, dict):
         if not named and len(contract) != 1:
             raise InvalidInput(
@@ -39,18 +55,22 @@ def _read_argument(argument: str, contract: TensorsInfo) -> Iterator[tuple[str, 
     elif named:
         raise InvalidInput(f"{path} names its own inputs, so give it without '{name}='.")
     for key, data in content.items():
-        if key not in contract:
+        if (info := declared(key, data, contract)) is None:
             raise InvalidInput(f"{path}: unknown input {key!r}; the inputs are {contract.names}.")
-        yield key, _as_declared(data, contract[key])
+        yield key, _as_declared(data, info)
 
 
 def _load(path: Path) -> Any:
-    """Told apart by content. JSON may be UTF-8 or UTF-16, with a byte-order mark or without."""
+    """Told apart by content, except for plain text. That and JSON may be UTF-8 or UTF-16."""
     try:
         data = path.read_bytes()
         if data.startswith((b"\x93NUMPY", b"PK")):
             loaded = np.load(io.BytesIO(data))
             return loaded if isinstance(loaded, np.ndarray) else dict(loaded)
+        if image_format(data):
+            return data
+        if path.suffix.lower() in _TEXT_FORMATS:
+            return data.decode(json.detect_encoding(data)).encode()
         content = json.loads(data)
     except OSError as error:
         raise InvalidInput(f"{path} cannot be read: {error.strerror or error}.") from None
@@ -95,7 +115,13 @@ def plain(array: Array) -> Array:
     return array.astype(np.float32) if array.dtype == DataType.BF16.numpy else array
 
 
+def check_format(path: Path, outputs: list[str]) -> None:
+    if path.suffix == ".npy" and len(outputs) > 1:
+        raise InvalidInput(f"An .npy file holds one array; use .npz for {outputs}, or --only.")
+
+
 def write_outputs(outputs: dict[str, Array], path: Path) -> None:
+    check_format(path, list(outputs))
     try:
         if path.suffix == ".json":
             path.write_text(as_json(outputs) + "\n")

@@ -1,0 +1,42 @@
+import pytest
+
+from snoek_client import Client
+from snoek_engine import BackendType, load_model
+from snoek_proto.conversion import convert
+from snoek_server.media.offline import run_once
+from snoek_server.parameters import Options
+from tests.media import models
+from tests.server.harness import Server
+
+
+@pytest.fixture(scope="session")
+def folder(tmp_path_factory):
+    return models.write_repository(tmp_path_factory.mktemp("media"))
+
+
+@pytest.fixture(scope="session")
+def served(folder):
+    """A real server process with the models of tests/media/models.py."""
+    with Server(folder, "--threads", "1") as running:
+        yield running
+        assert running.stop() == 0
+        assert running.errors == ""
+
+
+@pytest.fixture(scope="session")
+def sdk(served):
+    with Client(served.grpc_address) as client:
+        yield client
+
+
+@pytest.fixture
+def run(tmp_path_factory):
+    """What `snoek run` does, with a model and side files of the test's own."""
+
+    def run(graph, files, *only, truncate=False, **inputs):
+        model = load_model(path := models.write(tmp_path_factory.mktemp("model"), graph, files))
+        arrays = convert(inputs, {info.name: info.datatype.numpy for info in model.inputs})
+        options = Options(truncate=truncate)
+        return run_once(path, model, BackendType.REFERENCE, arrays, options, only)[0]
+
+    return run
