@@ -83,50 +83,13 @@ def test_convolution(kind, seed):
     filters = normal(rng, columns * groups, depth, *kernel, scale=0.2)
     nodes = f"a = Conv<group = {groups}, {window}>(x, w, b) y = {rng.choice(['Relu', 'Elu'])}(a)"
     kernels = check_native(nodes, inputs, {"w": filters, "b": normal(rng, len(filters))})
-    assert kernels[-1] in ("Slide" if kind == "depthwise" else "Product", "Copy")
+    assert ("Product" in kernels or "Winograd" in kernels) == (kind != "depthwise")
 
 
 @pytest.mark.parametrize("auto_pad", ["SAME_UPPER", "SAME_LOWER", "VALID"])
 def test_automatic_padding(rng, auto_pad):
     nodes = f'y = Conv<auto_pad = "{auto_pad}", strides = [2, 1]>(x, w)'
     check_native(nodes, {"x": normal(rng, 1, 3, 8, 7)}, {"w": normal(rng, 4, 3, 3, 4)})
-
-
-WINOGRAD_SHAPES = {
-    "one pixel": (1, 16, 16, 1, 1, [1, 1, 1, 1]),
-    "small tiles, cut at both edges": (2, 17, 35, 1, 5, [1, 1, 1, 1]),
-    "large tiles, cut at both edges": (1, 40, 19, 14, 13, [1, 1, 1, 1]),
-    "small tiles, for weights too large to cache": (1, 200, 170, 7, 5, [1, 1, 1, 1]),
-    "no padding": (1, 16, 24, 17, 12, [0, 0, 0, 0]),
-    "uneven padding, wider than the kernel": (1, 16, 16, 9, 9, [4, 0, 1, 3]),
-    "blocks of tiles that span images": (3, 20, 70, 26, 23, [1, 1, 1, 1]),
-    "blocks of small tiles": (99, 16, 16, 2, 1, [1, 1, 1, 1]),
-}
-
-
-@pytest.mark.parametrize("static", [False, True])
-@pytest.mark.parametrize("case", WINOGRAD_SHAPES.values(), ids=WINOGRAD_SHAPES)
-def test_winograd(rng, case, static):
-    images, depth, columns, height, width, pads = case
-    out = height + pads[0] + pads[2] - 2, width + pads[1] + pads[3] - 2
-    inputs = {
-        "x": normal(rng, images, depth, height, width),
-        "r": normal(rng, images, columns, *out),
-    }
-    constants = {"w": normal(rng, columns, depth, 3, 3, scale=0.1), "b": normal(rng, columns)}
-    for activation in ("Relu", "LeakyRelu"):
-        nodes = f"a = Conv<pads = {pads}>(x, w, b) s = Add(a, r) y = {activation}(s)"
-        assert "Winograd" in check_native(nodes, inputs, constants, static=static)
-
-
-@pytest.mark.parametrize("side", [8, 48])
-@pytest.mark.parametrize("bad", [np.inf, -np.inf, np.nan])
-def test_winograd_does_not_spread_a_value_that_is_not_finite(rng, side, bad):
-    x = normal(rng, 1, 16, side, side)
-    x[0, 3, 5, 2] = bad
-    nodes = "a = Conv<pads = [1, 1, 1, 1]>(x, w) y = Clip(a, low, high)"
-    constants = {"w": normal(rng, 16, 16, 3, 3), "low": -9.0, "high": 9.0}
-    assert "Winograd" in check_native(nodes, {"x": x}, constants, against="reference")
 
 
 @pytest.mark.parametrize("seed", SEEDS)

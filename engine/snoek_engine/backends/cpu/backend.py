@@ -8,6 +8,7 @@ from snoek_engine.backends.cpu.library import library
 from snoek_engine.backends.cpu.lowering import LOWERINGS
 from snoek_engine.backends.cpu.memory import Weights
 from snoek_engine.backends.cpu.planning import CpuPlanner
+from snoek_engine.backends.cpu.prologues import fold_prologues
 from snoek_engine.backends.cpu.workspace import Workspace
 from snoek_engine.backends.planned.staging import Staging
 from snoek_engine.config import WorkerConfig
@@ -18,6 +19,7 @@ from snoek_engine.rewrites.fusion import fuse
 class CpuBackend(Backend):
     def compile(self, graph: ir.Graph) -> Program:
         graph, weights = fuse(graph), Weights()
+        fold_prologues(graph)
         # Every kernel that any shape could need, so that no request waits for the compiler.
         library().load(families_called_by([CpuPlanner.__module__, *LOWERINGS.modules(graph)]))
         program = Staging(LOWERINGS, weights, CpuPlanner).program(graph)

@@ -1,42 +1,63 @@
 """Winograd's convolution."""
 
-from enum import IntEnum
 from typing import NamedTuple
 
-from snoek_engine.backends.cpu.calls import (
-    Address,
-    Epilogue,
-    Images,
-)
-from snoek_engine.backends.cpu.target import LANES
+from snoek_engine.backends.cpu.calls import Activation, Address, Epilogue, Images
 
 
-class Stage(IntEnum):
-    ALL = 0  # a chunk is a block of tiles, taken through all three stages in scratch memory
-    INPUT = 1  # a chunk is a tile
-    PRODUCT = 2  # a chunk is a point
-    OUTPUT = 3  # a chunk is a tile
+class Tiling(NamedTuple):
+    """Along one axis. Either the stride or the dilation is 1.
+
+    A tile makes `outputs` values, which lie a dilation apart, so that `dilation` tiles interleave
+    into a band. The filter is cut into runs of `taps` taps, which lie a stride apart: for each of
+    its `parts`, one run for each of its `phases`. The runs add to the depth of the products.
+    """
+
+    points: int
+    outputs: int
+    taps: int
+    parts: int
+    phases: int
+    whole_runs: int  # the rest lack their last tap, and so have no weight at the last point
+    stride: int
+    dilation: int
 
 
-# Winograd's scratch begins with one tile in mid-transform, then the addresses of its 36 pixels.
-TILE_VALUES = 36 * LANES
-TILE_SCRATCH = 2 * TILE_VALUES
+class Share(NamedTuple):
+    """`count` things in `blocks` blocks, whose sizes differ by one at most."""
+
+    count: int
+    blocks: int
+
+
+class Region(NamedTuple):
+    """A part of the scratch, in slices."""
+
+    start: int
+    step: int
 
 
 class Winograd(NamedTuple):
-    """A 3x3 convolution of stride 1, as a product at each point of transformed tiles."""
+    """A chunk is a group of channels, and a block each of lines of tiles, bands and panels."""
 
-    stage: int
-    source: Images
+    source: Images  # of the first group
+    image_stride: int
+    channel_stride: int
+    y_stride: int
+    x_stride: int
+    prologue: Activation
     target: Images
-    weights: Address
-    zeros: Address  # a pixel of padding
-    planes: Address  # for stages that run apart
+    target_stride: int  # between pixels
     epilogue: Epilogue
+    weights: Address  # [groups][y points][x points][panels][y runs][x runs][channels][PANEL]
+    y: Tiling
+    x: Tiling
     top: int
     left: int
-    side: int  # of an output tile: 2 or 4
-    tiles: int
-    block: int
-    source_plane: int
-    target_plane: int
+    lines: Share  # of all the images
+    bands: Share  # in a line
+    panels: Share
+    # Results take the place of what they came from, which halves the load on the cache.
+    rows: Region  # [lines][y runs][y points] of [pixels][channels], then [pixels][columns]
+    planes: Region  # [x points] of [tiles][depth]; then, one slice earlier, of [tiles][columns]
+    depth: int  # with room for the lanes that a transform writes past the last channel

@@ -1,174 +1,262 @@
-"""Winograd's F(2x2, 3x3) and F(4x4, 3x3): 16 or 36 multiplies where direct needs 36 or 144.
+"""Winograd's convolution, for any taps, stride and dilation, with its own tile along each axis.
 
-A tile of the input is transformed into points, (side + 2)^2 of them. Each point has a plane
-of [tile][channel], which is multiplied by its own weights, and the result is transformed back.
-The transforms use the points 0, 1, -1 and, for the larger tile, 2 and -2.
+Whole lines of pixels are transformed along y. Each point of that is a convolution along x, which
+is done from start to end while it is in the cache: transformed, multiplied, and transformed back.
+Last, the lines are transformed back along y.
 """
 
-from numba import int64
+from typing import NamedTuple
 
-from snoek_engine.backends.cpu.calls import Matrix, Status
-from snoek_engine.backends.cpu.calls.winograd import TILE_SCRATCH, TILE_VALUES, Stage, Winograd
-from snoek_engine.backends.cpu.kernels.elementwise import finish, settle
+from numba import float32
+
+from snoek_engine.backends.cpu.calls import Function, Status
+from snoek_engine.backends.cpu.calls.winograd import Region, Share, Tiling, Winograd
+from snoek_engine.backends.cpu.kernels.elementwise import activate, settle
 from snoek_engine.backends.cpu.kernels.language import inline, shared
-from snoek_engine.backends.cpu.kernels.memory import at, blocks, read, write
-from snoek_engine.backends.cpu.kernels.product import multiply_plain
-from snoek_engine.backends.cpu.kernels.simd import Vec, load, splat, store, total
-from snoek_engine.backends.cpu.target import LANES, PANEL
+from snoek_engine.backends.cpu.kernels.memory import blocks, read, write
+from snoek_engine.backends.cpu.kernels.simd import load, splat, store, store_first, total
+from snoek_engine.backends.cpu.kernels.transforms import (
+    PREFETCHES,
+    backward,
+    forward,
+    tile_product,
+)
+from snoek_engine.backends.cpu.kernels.vector_math import at_least, at_most
+from snoek_engine.backends.cpu.target import LANES, PANEL, ROWS
 
-Six = tuple[Vec, Vec, Vec, Vec, Vec, Vec]
+Runs = tuple[int, int, int]
+
+
+class Span(NamedTuple):
+    first: int
+    size: int
+
+
+class Block(NamedTuple):
+    """What a chunk computes, and where."""
+
+    group: int
+    lines: Span
+    bands: Span
+    panels: Span
+    scratch: int
+
+
+@shared
+def _forward(points: int, source: Runs, target: Runs, count: int, repeats: int) -> None:
+    forward(points, source, target, count, repeats)
+
+
+@shared
+def _backward(axis: Tiling, source: Runs, target: Runs, count: int, repeats: int) -> None:
+    backward(axis.points, axis.outputs, source, target, count, repeats)
 
 
 @inline
-def _padded(channels: int) -> int:
-    return blocks(channels, PANEL) * PANEL
+def _span(share: Share, block: int) -> Span:
+    first = share.count * block // share.blocks
+    return Span(first, share.count * (block + 1) // share.blocks - first)
 
 
 @inline
-def _forward(side: int, d: Six, target: int, step: int) -> None:
-    d0, d1, d2, d3, d4, d5 = d
-    if side == 2:
-        store(target, 0, d0 - d2)
-        store(target, step, d1 + d2)
-        store(target, 2 * step, d2 - d1)
-        store(target, 3 * step, d3 - d1)
+def _slice(b: Block, region: Region, index: int) -> int:
+    return b.scratch + 4 * (region.start + index * region.step)
+
+
+@inline
+def _runs(axis: Tiling, point: int) -> int:
+    return axis.parts * axis.phases if point < axis.points - 1 else axis.whole_runs
+
+
+@inline
+def _row(p: Winograd, b: Block, line: int, run: int, point: int) -> int:
+    return _slice(b, p.rows, (line * _runs(p.y, 0) + run) * p.y.points + point)
+
+
+@inline
+def _first_row(p: Winograd, line: int) -> tuple[int, int]:
+    """The image and the first row of the output that a line of tiles makes."""
+    band, offset = divmod(line, p.y.dilation)
+    image, band = divmod(band, blocks(p.target.height, p.y.outputs * p.y.dilation))
+    return image, band * p.y.outputs * p.y.dilation + offset
+
+
+@inline
+def _clear(line: int, start: int, end: int) -> None:
+    for i in range(start, end, LANES):
+        store_first(line, i, splat(0, LANES), end - i)
+
+
+@inline
+def _copy(source: int, target: int, count: int) -> None:
+    for i in range(0, count, LANES):
+        store(target, i, load(source, i, LANES))
+
+
+@inline
+def _fetch(p: Winograd, b: Block, image: int, y: int, line: int) -> None:
+    """The pixels of one row that the block reads, with their padding."""
+    x, channels = p.x, p.source.channels
+    left = b.bands.first * x.outputs * x.dilation * x.stride - p.left
+    pixels = (b.bands.size * x.outputs + x.parts * x.taps - 1) * x.dilation * x.stride
+    start, end = max(0, -left), min(pixels, p.source.width - left)
+    if start >= end or not 0 <= y < p.source.height:
+        _clear(line, 0, pixels * channels)
         return
-    even, odd, near, far = d4 - 4 * d2, d3 - 4 * d1, d4 - d2, d3 - d1
-    store(target, 0, 4 * (d0 - d2) + near)
-    store(target, step, even + odd)
-    store(target, 2 * step, even - odd)
-    store(target, 3 * step, near + 2 * far)
-    store(target, 4 * step, near - 2 * far)
-    store(target, 5 * step, d5 - d3 - 4 * far)
+    index = image * p.image_stride + y * p.y_stride + (left + start) * p.x_stride
+    source = p.source.address + 4 * (index + b.group * channels * p.channel_stride)
+    target, count = line + 4 * start * channels, (end - start) * channels
+    if p.channel_stride != 1:
+        for c in range(channels):
+            for i in range(end - start):
+                value = read(source, c * p.channel_stride + i * p.x_stride, float32)
+                write(target, i * channels + c, value)
+        source = target
+    elif p.x_stride != channels:
+        for i in range(end - start):
+            _copy(source + 4 * i * p.x_stride, target + 4 * i * channels, channels)
+        source = target
+    if p.prologue.function != Function.IDENTITY:
+        activate(p.prologue, source, target, count)
+    elif source != target:
+        _copy(source, target, count)
+    _clear(line, 0, start * channels)
+    _clear(line, end * channels, pixels * channels)
 
 
 @inline
-def _backward(side: int, m: Six) -> tuple[Vec, Vec, Vec, Vec]:
-    m0, m1, m2, m3, m4, m5 = m
-    s, t = m1 + m2, m1 - m2
-    if side == 2:
-        return m0 + s, t + m3, s, t
-    u, v = m3 + m4, m3 - m4
-    return m0 + s + u, t + 2 * v, s + 4 * u, t + 8 * v + m5
+def _transform_rows(p: Winograd, b: Block) -> None:
+    x, y, runs = p.x, p.y, _runs(p.y, 0)
+    pixels = (b.bands.size * x.outputs + x.parts * x.taps - 1) * x.dilation * x.stride
+    for line in range(b.lines.size):
+        image, row = _first_row(p, b.lines.first + line)
+        for run in range(runs):
+            part, phase = divmod(run, y.phases)
+            first = _row(p, b, line, run, 0)
+            for i in range(y.points):
+                top = (row + (part * y.taps + i) * y.dilation) * y.stride + phase - p.top
+                _fetch(p, b, image, top, first + 4 * i * p.rows.step)
+            if y.points > 1:
+                rows = first, p.rows.step, 0
+                _forward(y.points, rows, rows, pixels * p.source.channels, 1)
 
 
 @inline
-def _line(side: int, source: int, step: int) -> Six:
-    """The side + 2 vectors of a row or column; any further ones are not used."""
-    d0, d1 = load(source, 0, LANES), load(source, step, LANES)
-    d2, d3 = load(source, 2 * step, LANES), load(source, 3 * step, LANES)
-    if side == 2:
-        return d0, d1, d2, d3, d0, d0
-    return d0, d1, d2, d3, load(source, 4 * step, LANES), load(source, 5 * step, LANES)
+def _transform_tiles(p: Winograd, b: Block, point: int) -> None:
+    """Tiles are in the order [lines][offsets within a band][bands]."""
+    x, channels = p.x, p.source.channels
+    step, count = x.dilation * x.stride * channels, x.phases * channels
+    tile, hop = _slice(b, p.planes, 1), x.outputs * step
+    for line in range(b.lines.size):
+        for offset in range(x.dilation):
+            for run in range(_runs(p.y, point)):
+                row = _row(p, b, line, run, point)
+                for part in range(x.parts):
+                    source = row + 4 * (offset * channels + part * x.taps * step)
+                    target = tile + 4 * (run * x.parts + part) * count, p.planes.step, p.depth
+                    _forward(x.points, (source, step, hop), target, count, b.bands.size)
+            tile += 4 * b.bands.size * p.depth
+
+
+@shared
+def _multiply(
+    left: Runs, rows: int, runs: int, depth: int, weights: Span, after: int, out: int
+) -> None:
+    """Against `weights.size` panels. Each prefetches the next, and the last what is at `after`."""
+    (panel, panels), size, tiles = weights, 4 * runs * depth * PANEL, blocks(rows, ROWS)
+    (least, taller), pace = divmod(rows, tiles), min(64, blocks(4 * PANEL, tiles * PREFETCHES))
+    for column in range(0, panels * PANEL, PANEL):
+        row, ahead = 0, panel + size if column + PANEL < panels * PANEL else after
+        for tile in range(tiles):
+            height, a = least + (tile < taller), (left[0] + 4 * row * left[1], left[1], left[2])
+            place = out + 4 * (row * panels * PANEL + column)
+            tile_product(height, a, runs, depth, panel, place, panels * PANEL, ahead, pace)
+            row, ahead = row + height, ahead + runs * depth * PREFETCHES * pace
+        panel += size
 
 
 @inline
-def _pixels(side: int, table: int, first: int, channel: int) -> Six:
-    """As `_line`, for pixels whose addresses are in a table."""
-    d0 = load(read(table, first, int64), channel, LANES)
-    d1 = load(read(table, first + 1, int64), channel, LANES)
-    d2 = load(read(table, first + 2, int64), channel, LANES)
-    d3 = load(read(table, first + 3, int64), channel, LANES)
-    if side == 2:
-        return d0, d1, d2, d3, d0, d0
-    d4 = load(read(table, first + 4, int64), channel, LANES)
-    return d0, d1, d2, d3, d4, load(read(table, first + 5, int64), channel, LANES)
+def _multiply_points(p: Winograd, b: Block, point: int, weights: int) -> int:
+    """Takes the address of this point's weights, and returns that of the next one's."""
+    x, channels, runs = p.x, p.source.channels, _runs(p.y, point)
+    tiles = b.lines.size * x.dilation * b.bands.size
+    for j in range(x.points):
+        depth, last = _runs(x, j) * channels, j + 1 == x.points
+        own = Span(weights + 4 * b.panels.first * runs * depth * PANEL, b.panels.size)
+        weights += 4 * p.panels.count * runs * depth * PANEL
+        coming = _runs(p.y, point + last) * _runs(x, 0 if last else j + 1) * channels
+        left = _slice(b, p.planes, j + 1), p.depth, x.parts * x.phases * channels
+        after = weights + 4 * b.panels.first * coming * PANEL
+        _multiply(left, tiles, runs, depth, own, after, _slice(b, p.planes, j))
+    return weights
 
 
 @inline
-def _corner(side: int, p: Winograd, tile: int) -> tuple[int, int, int]:
-    line, x = divmod(tile, blocks(p.target.width, side))
-    image, y = divmod(line, blocks(p.target.height, side))
-    return image, y * side, x * side
+def _restore_tiles(p: Winograd, b: Block, point: int) -> None:
+    x, columns, tile = p.x, b.panels.size * PANEL, _slice(b, p.planes, 0)
+    step = x.dilation * columns
+    for line in range(b.lines.size):
+        row = _row(p, b, line, 0, point)
+        for offset in range(x.dilation):
+            target = row + 4 * offset * columns, step, x.outputs * step
+            _backward(x, (tile, p.planes.step, columns), target, columns, b.bands.size)
+            tile += 4 * b.bands.size * columns
 
 
 @inline
-def _transform_input(side: int, p: Winograd, tile: int, planes: int, work: int) -> None:
-    source, span, table = p.source, side + 2, at(work, TILE_VALUES)
-    image, top, left = _corner(side, p, tile)
-    for i in range(span):
-        for j in range(span):
-            y, x = top + i - p.top, left + j - p.left
-            index = ((image * source.height + y) * source.width + x) * source.channels
-            inside = 0 <= y < source.height and 0 <= x < source.width
-            write(table, i * span + j, source.address + 4 * index if inside else p.zeros)
-    for c in range(0, source.channels, LANES):
-        for i in range(span):
-            _forward(side, _pixels(side, table, i * span, c), work + 4 * i * span * LANES, LANES)
-        for j in range(span):
-            column = _line(side, work + 4 * j * LANES, span * LANES)
-            _forward(side, column, planes + 4 * (j * p.source_plane + c), span * p.source_plane)
-
-
-@inline
-def _transform_output(side: int, p: Winograd, tile: int, planes: int, work: int) -> bool:
-    """Returns whether every sum was finite."""
-    target, span, channels = p.target, side + 2, p.target.channels
-    image, top, left = _corner(side, p, tile)
-    height, width = min(side, target.height - top), min(side, target.width - left)
-    corner = ((image * target.height + top) * target.width + left) * channels
-    probe = splat(0, LANES)  # stays 0 until an infinity or NaN is multiplied into it
-    for c in range(0, channels, LANES):
-        for j in range(span):
-            column = _line(side, planes + 4 * (j * p.target_plane + c), span * p.target_plane)
-            y0, y1, y2, y3 = _backward(side, column)
-            store(work, j * LANES, y0)
-            store(work, (span + j) * LANES, y1)
-            if side == 4:
-                store(work, (2 * span + j) * LANES, y2)
-                store(work, (3 * span + j) * LANES, y3)
-        bias = load(p.epilogue.bias, c, LANES) if p.epilogue.bias else splat(0, LANES)
-        for i in range(height):
-            y0, y1, y2, y3 = _backward(side, _line(side, work + 4 * i * span * LANES, LANES))
-            probe += 0.0 * (y0 + y1 + y2 + y3)
-            index, count = corner + i * target.width * channels + c, channels - c
-            finish(p.epilogue, target.address, index, y0 + bias, count)
-            if width > 1:
-                finish(p.epilogue, target.address, index + channels, y1 + bias, count)
-            if width > 2:
-                finish(p.epilogue, target.address, index + 2 * channels, y2 + bias, count)
-            if width > 3:
-                finish(p.epilogue, target.address, index + 3 * channels, y3 + bias, count)
-    for i in range(height):
-        settle(p.epilogue, target.address, corner + i * target.width * channels, width * channels)
+def _finish(p: Winograd, b: Block, sums: int, pixel: int, pixels: int) -> bool:
+    """Write one row of the block to the target. Returns whether every sum was finite."""
+    first, columns = b.panels.first * PANEL, b.panels.size * PANEL
+    count, first = min(columns, p.target.channels - first), first + b.group * p.target.channels
+    (bias, residual, (function, low, high)), out = p.epilogue, p.target.address
+    start, probe = pixel * p.target_stride + first, splat(0, PANEL)
+    for i in range(pixels):
+        index = start + i * p.target_stride
+        for c in range(0, count, PANEL):
+            value = load(sums, i * columns + c, PANEL)
+            probe += value - value  # stays 0 until an infinity or NaN comes
+            if bias:
+                value += load(bias, first + c, PANEL)
+            if residual:
+                value += load(residual, index + c, PANEL)
+            if function == Function.CLIP:
+                value = at_most(at_least(value, low), high)
+            store_first(out, index + c, value, count - c)
+    whole = count == p.target_stride
+    for i in range(1 if whole else pixels):
+        settle(p.epilogue, out, start + i * p.target_stride, pixels * count if whole else count)
     return total(probe) == 0
 
 
-@shared
-def _input(p: Winograd, tile: int, planes: int, work: int) -> None:
-    if p.side == 4:
-        _transform_input(4, p, tile, planes, work)
-    else:
-        _transform_input(2, p, tile, planes, work)
-
-
-@shared
-def _output(p: Winograd, tile: int, planes: int, work: int) -> bool:
-    if p.side == 4:
-        return _transform_output(4, p, tile, planes, work)
-    return _transform_output(2, p, tile, planes, work)
+@inline
+def _restore_rows(p: Winograd, b: Block) -> bool:
+    y, band, finite = p.y, p.x.outputs * p.x.dilation, True
+    left = b.bands.first * band
+    pixels = min(b.bands.size * band, p.target.width - left)
+    for line in range(b.lines.size):
+        image, row = _first_row(p, b.lines.first + line)
+        first = _row(p, b, line, 0, 0)
+        if y.points > 1:
+            rows = first, p.rows.step, 0
+            _backward(y, rows, rows, pixels * b.panels.size * PANEL, 1)
+        for i in range(min(y.outputs, blocks(p.target.height - row, y.dilation))):
+            pixel = (image * p.target.height + row + i * y.dilation) * p.target.width + left
+            finite &= _finish(p, b, first + 4 * i * p.rows.step, pixel, pixels)
+    return finite
 
 
 def winograd(p: Winograd, chunk: int, scratch: int) -> int:
-    """When all stages run together, the planes follow TILE_SCRATCH."""
-    points, fused = (p.side + 2) ** 2, p.stage == Stage.ALL
-    depth, columns = _padded(p.source.channels), _padded(p.target.channels)
-    sources = at(scratch, TILE_SCRATCH) if fused else p.planes
-    targets = at(sources, points * p.source_plane)
-    first = chunk * p.block if fused else 0
-    count = min(p.block, p.tiles - first)
-    tiles = range(count) if fused else range(chunk, chunk + 1)
-    finite = True
-    if fused or p.stage == Stage.INPUT:
-        for tile in tiles:
-            _input(p, first + tile, at(sources, tile * depth), scratch)
-    if fused or p.stage == Stage.PRODUCT:
-        for point in range(points) if fused else range(chunk, chunk + 1):
-            a = Matrix(at(sources, point * p.source_plane), depth, 1)
-            out = Matrix(at(targets, point * p.target_plane), columns, 1)
-            weights = at(p.weights, point * p.source.channels * columns)
-            multiply_plain(a, weights, out, count, p.source.channels, columns)
-    if fused or p.stage == Stage.OUTPUT:
-        for tile in tiles:
-            finite &= _output(p, first + tile, at(targets, tile * columns), scratch)
-    return Status.OK if finite else Status.NOT_FINITE
+    rest, bands = divmod(chunk, p.bands.blocks)
+    rest, lines = divmod(rest, p.lines.blocks)
+    group, panels = divmod(rest, p.panels.blocks)
+    spans = _span(p.lines, lines), _span(p.bands, bands), _span(p.panels, panels)
+    b = Block(group, spans[0], spans[1], spans[2], scratch)
+    down = (p.y.points - 1) * _runs(p.y, 0) + p.y.whole_runs
+    across = (p.x.points - 1) * _runs(p.x, 0) + p.x.whole_runs
+    weights = p.weights + 4 * group * down * across * p.source.channels * p.panels.count * PANEL
+    _transform_rows(p, b)
+    for point in range(p.y.points):
+        _transform_tiles(p, b, point)
+        weights = _multiply_points(p, b, point, weights)
+        _restore_tiles(p, b, point)
+    return Status.OK if _restore_rows(p, b) else Status.NOT_FINITE

@@ -4,14 +4,14 @@ from functools import partial
 
 import onnx_ir as ir
 
-from snoek_engine.backends.cpu.calls import Axis, Epilogue, Images
-from snoek_engine.backends.cpu.calls.movement import Pad
-from snoek_engine.backends.cpu.calls.product import Matrices, Patches
+from snoek_engine.backends.cpu.calls import Activation, Axis, Epilogue, Images
 from snoek_engine.backends.cpu.calls.slide import Gathering, Slide
-from snoek_engine.backends.cpu.lowering.products import Finisher, add_product
+from snoek_engine.backends.cpu.lowering.convolver import Convolver, images_of
+from snoek_engine.backends.cpu.lowering.elementwise import activate, encode
+from snoek_engine.backends.cpu.lowering.products import Finisher
 from snoek_engine.backends.cpu.lowering.registry import lowers
-from snoek_engine.backends.cpu.lowering.winograd import LEAST_CHANNELS, Winograd
-from snoek_engine.backends.cpu.memory import Weights, unpacked
+from snoek_engine.backends.cpu.lowering.tilings import Layer
+from snoek_engine.backends.cpu.memory import Weights
 from snoek_engine.backends.cpu.tape import Tape
 from snoek_engine.backends.planned.lowering import Lowered
 from snoek_engine.backends.planned.views import View
@@ -23,105 +23,70 @@ from snoek_engine.backends.planned.windows import (
     as_images,
     pooling,
 )
-from snoek_engine.operators import Array
+from snoek_engine.operators import Array, attributes
 from snoek_engine.operators.windows import Window
 from snoek_engine.rewrites.editing import inputs
 
 GATHERINGS = {kind: Gathering[kind.name] for kind in Pooling}
 
 
-def _images(x: View) -> Images:
-    return Images(x.address, x.shape[2] if x.ndim == 4 else 1, x.shape[-1], x.shape[1])
-
-
 def _add_slide(
     tape: Tape,
     gathering: Gathering,
     x: View,
-    out: View,
+    out: Images,
     slide: Window,
     filters: int,
     epilogue: Epilogue,
 ) -> None:
     axes = map(Axis, slide.kernel, slide.strides, slide.dilations, slide.before)
-    call = Slide(gathering, _images(x), _images(out), next(axes), next(axes), filters, epilogue)
-    tape.add(call, x.shape[0] * slide.output[0], work=32 * out.size)
+    call = Slide(gathering, images_of(x), out, next(axes), next(axes), filters, epilogue)
+    lines = x.shape[0] * out.height
+    tape.add(call, lines, work=32 * lines * out.width * out.channels)
 
 
-def padded_images(tape: Tape, x: View, slide: Window, repairs: bool) -> View:
-    """The images as [batch, channels, height, width], with every window inside them."""
-    x = as_images(x)
-    height, width = (max(slide.reach(i), slide.before[i] + x.shape[2 + i]) for i in (0, 1))
-    if (height, width) == x.shape[2:]:
-        return tape.dense(x, CHANNELS_LAST)
-    padded = tape.new((*x.shape[:2], height, width), CHANNELS_LAST)
-    call = Pad(_images(x), _images(padded), *slide.before, *x.strides)
-    tape.add(call, x.shape[0] * height, repairs=repairs)
-    return padded
+def known_size(value: ir.Value) -> tuple[int | None, ...]:
+    """The height and width of images, where the graph gives them."""
+    sizes = [size if isinstance(size, int) and size > 0 else None for size in value.shape or ()]
+    return (None, None, *sizes[2:])[-2:]
 
 
-def _add_direct(
-    tape: Tape,
-    x: View,
-    out: View,
-    slide: Window,
-    filters: int,
-    groups: int,
-    epilogue: Epilogue,
-    repairs: bool = False,
-) -> None:
-    source = padded_images(tape, x, slide, repairs)
-    image, _, line, pixel = source.strides
-    (taps_y, taps_x), depth = slide.kernel, x.shape[1] // groups
-    if groups == 1 and slide.dilations[1] == 1:  # a line of taps is then one run of values
-        taps_x, depth = 1, taps_x * depth
-    (height, width), steps = slide.output, (slide.strides[0] * line, slide.strides[1] * pixel)
-    tap_steps = slide.dilations[0] * line, slide.dilations[1] * pixel
-    patches = Patches(height, width, image, *steps, taps_y, taps_x, *tap_steps)
-    operands = source.address, patches, filters, depth, out.shape[1] // groups
-    matrices = Matrices(*operands, out.address, out.shape[1], epilogue)
-    add_product(tape, matrices, out.size // out.shape[1], groups, repairs=repairs)
+class Depthwise:
+    def __init__(self, filters: Array, weights: Weights) -> None:
+        self._shape = filters.shape
+        self._stored = weights.store(filters.reshape(len(filters), -1).T)
+
+    def filters(self) -> Array:
+        return self._stored.array.T.reshape(self._shape)
+
+    def add(
+        self, tape: Tape, x: View, out: Images, slide: Window, before: Activation, after: Epilogue
+    ) -> None:
+        x = tape.dense(as_images(activate(before, tape, x)), CHANNELS_LAST)
+        _add_slide(tape, Gathering.WEIGHTED, x, out, slide, self._stored.address, after)
 
 
 @lowers("FusedConv")
 def convolution(node: ir.Node, weights: Weights) -> Lowered | None:
     if not (layer := Filters(node)).covered:
         return None
-    filters, finish = inputs(node)[1].const_value.numpy(), Finisher(node, weights)
-    columns, depth, groups, depthwise = layer.columns, layer.depth, layer.groups, layer.depthwise
-    fast, order = None, layer.geometry.order
-    if layer.suit_winograd and min(columns, depth) >= LEAST_CHANNELS:
-        fast = Winograd(filters, node.outputs[0].shape, weights)
-    # [groups][taps][depth][columns]
-    arranged = filters.reshape(groups, columns // groups, depth, -1).transpose(0, 3, 2, 1)
-    if depthwise:
-        stored = weights.store(arranged[:, :, 0, 0].T)
+    given, filters = attributes(node), inputs(node)[1].const_value.numpy()
+    before, finish = encode(given["prologue"]), Finisher(node, weights)
+    kernel: Depthwise | Convolver
+    if layer.depthwise:
+        kernel = Depthwise(filters, weights)
     else:
-        shape = groups, filters[0].size, columns // groups
-        stored = weights.pack(shape, lambda: arranged, streamed=fast is None)
-
-    def rebuild() -> Array:
-        kept = stored.array.T if depthwise else unpacked(stored, columns // groups)
-        by_tap = kept.reshape(groups, -1, depth, columns // groups)
-        return by_tap.transpose(0, 3, 2, 1).reshape(columns, depth, *layer.kernel)
-
-    weights.can_rebuild(inputs(node)[1], rebuild)
+        axes = (layer.kernel, given["strides"] or (), given["dilations"] or ())
+        group = Layer(layer.depth, layer.columns // layer.groups, *((1, 1, *x)[-2:] for x in axes))
+        height, width = known_size(node.outputs[0])
+        output = height if len(layer.kernel) == 2 else 1, width
+        kernel = Convolver(filters, group, output, weights)
+    weights.can_rebuild(inputs(node)[1], kernel.filters)
 
     def plan(tape: Tape, x: View, residual: View | None) -> View:
         slide, out = layer.new(tape, x)
-        if depthwise or fast:
-            x = tape.dense(x, order)
-
-        def compute(epilogue: Epilogue) -> None:
-            if depthwise:
-                _add_slide(tape, Gathering.WEIGHTED, x, out, slide, stored.address, epilogue)
-                return
-            if fast:
-                fast.add(tape, x.shape[0], _images(x), _images(out), slide.before, epilogue)
-            # Winograd spreads an infinity over its tile as NaN, so such a layer is redone directly.
-            _add_direct(tape, x, out, slide, stored.address, groups, epilogue, fast is not None)
-
-        return finish(tape, out, order, residual, compute)
+        compute = partial(kernel.add, tape, x, images_of(out), slide, before)
+        return finish(tape, out, layer.geometry.order, residual, compute)
 
     return Lowered(plan, [node.inputs[0], node.inputs[3]])
 
@@ -135,5 +100,5 @@ def pool(node: ir.Node, weights: Weights) -> Lowered | None:
 
 def _plan_pool(gathering: Gathering, geometry: Geometry, tape: Tape, x: View) -> View:
     slide, out = geometry.new(tape, x, x.shape[1])
-    _add_slide(tape, gathering, tape.dense(x, geometry.order), out, slide, 0, Epilogue())
+    _add_slide(tape, gathering, tape.dense(x, geometry.order), images_of(out), slide, 0, Epilogue())
     return out

@@ -5,16 +5,16 @@ So nothing is scattered, and no zero between the inputs is multiplied.
 """
 
 import math
-from itertools import product
+from itertools import groupby, product
 
 import numpy as np
 import onnx_ir as ir
 
-from snoek_engine.backends.cpu.calls import Epilogue
-from snoek_engine.backends.cpu.calls.product import Matrices, Patches
-from snoek_engine.backends.cpu.lowering.convolution import padded_images
-from snoek_engine.backends.cpu.lowering.products import add_product
+from snoek_engine.backends.cpu.calls import Activation, Epilogue, Images
+from snoek_engine.backends.cpu.lowering.convolution import known_size
+from snoek_engine.backends.cpu.lowering.convolver import Convolver
 from snoek_engine.backends.cpu.lowering.registry import lowers
+from snoek_engine.backends.cpu.lowering.tilings import Layer
 from snoek_engine.backends.cpu.memory import Weights
 from snoek_engine.backends.cpu.tape import Tape
 from snoek_engine.backends.planned.arena import NoKernel
@@ -57,11 +57,17 @@ def transposed_convolution(node: ir.Node, weights: Weights) -> Lowered | None:
         filters, strides, extra = filters[:, :, None], [1, *strides], [0, *extra]
         pads = [0, pads[0], 0, pads[1]]
     kernel, (down, across) = filters.shape[2:], strides
-    taps = tuple(-(-size // stride) for size, stride in zip(kernel, strides, strict=True))
-    phases, stored_bias = [], weights.store(bias)
-    for y, x in product(range(down), range(across)):
-        own = filters[:, :, y::down, x::across][:, :, ::-1, ::-1].transpose(2, 3, 0, 1)
-        phases.append((own.shape[:2], weights.pack_matrix(own.reshape(-1, columns))))
+    output = known_size(inputs(node)[0])
+    output = output[0] if rank == 2 else 1, output[1]
+    own = [filters[:, :, y::down, x::across] for y, x in product(range(down), range(across))]
+    # Neighbouring phases with as many taps are the columns of one convolution.
+    layers = []
+    for taps, alike in groupby(own, key=lambda phase: phase.shape[2:]):
+        joined = np.concatenate([*alike], axis=1)[:, :, ::-1, ::-1].swapaxes(0, 1)
+        layer = Layer(depth, len(joined), taps, (1, 1), (1, 1))
+        sizes = tuple(size and size + more - 1 for size, more in zip(output, taps, strict=True))
+        layers.append((layer, Convolver(joined, layer, sizes, weights)))
+    biases = weights.store(None if bias is None else np.tile(bias, len(own)))
 
     def plan(tape: Tape, x: View) -> View:
         if x.ndim != 2 + rank or x.shape[1] != depth:
@@ -71,17 +77,14 @@ def transposed_convolution(node: ir.Node, weights: Weights) -> Lowered | None:
         if min(ends[0] - pads[0], ends[1] - pads[1]) < 1 or max(ends) > LARGEST_STEP:
             raise NoKernel("the output is empty, or positions could overflow")
         height, width = -(-ends[0] // down), -(-ends[1] // across)
-        slide = Window(taps, (1, 1), (1, 1), (taps[0] - 1, taps[1] - 1), (0, 0), (height, width))
-        source = padded_images(tape, x, slide, False)
-        image, _, line, pixel = source.strides
         out = tape.new((batch, height, width, down, across, columns))
-        for phase, ((taps_y, taps_x), packed) in enumerate(phases):
-            first = source.address + 4 * ((taps[0] - taps_y) * line + (taps[1] - taps_x) * pixel)
-            patches = Patches(height, width, image, line, pixel, taps_y, 1, line)
-            operands = first, patches, packed.address, taps_x * depth, columns
-            target = out.address + 4 * phase * columns, len(phases) * columns
-            matrices = Matrices(*operands, *target, Epilogue(stored_bias.address))
-            add_product(tape, matrices, batch * height * width)
+        place, after = out.address, Epilogue(biases.address)
+        for layer, convolver in layers:
+            before = layer.kernel[0] - 1, layer.kernel[1] - 1
+            slide = Window(layer.kernel, (1, 1), (1, 1), before, (0, 0), (height, width))
+            target = Images(place, height, width, down * across * columns)
+            convolver.add(tape, x, target, slide, Activation(), after)
+            place += 4 * layer.columns
         shape = batch, height * down, width * across, columns
         y = reshaped(tape, out.transpose((0, 1, 3, 2, 4, 5)), shape).transpose((0, 3, 1, 2))
         y = y.part(2, pads[0], ends[0] - pads[0]).part(3, pads[1], ends[1] - pads[1])

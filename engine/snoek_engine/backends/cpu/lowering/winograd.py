@@ -1,71 +1,112 @@
-"""Chooses Winograd's tile for a convolution, transforms its weights, and plans its calls."""
+"""Transforms a convolution's weights for Winograd's method, and plans its call."""
 
-import math
-from functools import partial
+from itertools import product
 
 import numpy as np
-import onnx_ir as ir
 
-from snoek_engine.backends.cpu.calls import Epilogue, Images
-from snoek_engine.backends.cpu.calls.winograd import TILE_SCRATCH, Stage
-from snoek_engine.backends.cpu.calls.winograd import Winograd as WinogradCall
-from snoek_engine.backends.cpu.lowering.products import even_block
-from snoek_engine.backends.cpu.memory import Weights
+from snoek_engine.backends.cpu.calls import Activation, Epilogue, Images
+from snoek_engine.backends.cpu.calls.winograd import Region, Share, Tiling, Winograd
+from snoek_engine.backends.cpu.lowering.tilings import Layer, direct_time, runs_at, winograd_time
+from snoek_engine.backends.cpu.memory import Stored, Weights
 from snoek_engine.backends.cpu.tape import Tape
-from snoek_engine.backends.cpu.target import PANEL, ROWS
+from snoek_engine.backends.cpu.target import LANES, PANEL, ROWS
+from snoek_engine.backends.cpu.toom_cook import filter_transform
 from snoek_engine.backends.planned.arena import rounded_up
-from snoek_engine.backends.planned.windows import FILTER_TRANSFORMS, winograd_filters
+from snoek_engine.backends.planned.views import View
 from snoek_engine.operators import Array
+from snoek_engine.operators.windows import Window
 
-LEAST_CHANNELS = 16  # with fewer, the transforms cost more than they save
-CACHED_WEIGHTS = 4 * 2**20  # bytes; more are read from memory, which takes as long as 9 tiles do
-BLOCK = 4 * ROWS  # tiles that go through all three stages together
-
-
-def _best_side(pairs: int, output: ir.Shape | None) -> int:
-    """The tile that is quickest on one image, for this many pairs of channels."""
-    sizes = [size for size in (output or ())[2:] if isinstance(size, int)]
-
-    def cost(side: int) -> int:
-        points, tiles = (side + 2) ** 2, math.prod(-(-size // side) for size in sizes)
-        return points * max(tiles, 9 if 4 * points * pairs > CACHED_WEIGHTS else 1)
-
-    return min(FILTER_TRANSFORMS, key=cost) if len(sizes) == 2 else 4
+LEAST_TILES, MOST_TILES = 6 * ROWS, 16 * ROWS  # in a block, which reads all the weights once
+LINE = 16  # values in a cache line
 
 
-class Winograd:
-    def __init__(self, filters: Array, output: ir.Shape | None, weights: Weights) -> None:
-        columns, depth = filters.shape[:2]
-        self._side = _best_side(depth * columns, output)
-        self._points = (self._side + 2) ** 2
-        transformed = partial(winograd_filters, filters, self._side)
-        self._weights = weights.pack((self._points, depth, columns), transformed)
-        self._zeros = weights.store(np.zeros(depth, np.float32))
+def _transforms(axis: Tiling, size: int) -> list[Array]:
+    """For each point, [runs][size]: from the filter's taps to the weight of each run."""
+    matrix = filter_transform(axis.points, axis.taps)
+    whole = np.zeros((axis.points, axis.parts, axis.phases, axis.parts, axis.taps, axis.phases))
+    for part, phase in product(range(axis.parts), range(axis.phases)):
+        whole[:, part, phase, part, :, phase] = matrix
+    rows = whole.reshape(axis.points, axis.parts * axis.phases, -1)
+    return [row[:runs, :size] for row, runs in zip(rows, runs_at(axis), strict=True)]
+
+
+def _largest(share: Share) -> int:
+    return -(-share.count // share.blocks)
+
+
+def _slice(size: int) -> int:
+    """Room for a vector more, in an odd number of lines, so that slices share no cache sets."""
+    return (-(-(size + LANES) // LINE) | 1) * LINE
+
+
+class Transformed:
+    def __init__(
+        self, layer: Layer, tilings: tuple[Tiling, Tiling], direct: Stored, weights: Weights
+    ) -> None:
+        """`direct` is the packed filters: [groups][panels][taps and depth][PANEL]."""
+        self._layer, (self._y, self._x), self._direct = layer, tilings, direct
+        self._groups, self._panels = direct.shape[:2]
+        self._size = sum(runs_at(self._y)) * sum(runs_at(self._x)) * layer.depth * PANEL
+        self._weights = weights.reserve((self._groups, self._panels * self._size), self._fill)
+
+    def _fill(self, place: Array) -> None:
+        filters = self._direct.array.reshape(*self._direct.shape[:2], -1, self._layer.depth * PANEL)
+        for y, x in product(*map(_transforms, (self._y, self._x), self._layer.kernel)):
+            shape = self._groups, self._panels, len(y) * len(x), filters.shape[-1]
+            own, place = np.split(place, [np.prod(shape[1:])], axis=1)
+            with np.errstate(all="ignore"):
+                np.matmul(np.kron(y, x).astype(np.float32), filters, own.reshape(shape, copy=False))
+
+    def _tiles(self, images: int, output: tuple[int, ...]) -> tuple[int, int]:
+        """Lines of tiles, and bands in each."""
+        y, x = self._y, self._x
+        lines = images * -(-output[0] // (y.outputs * y.dilation)) * y.dilation
+        return lines, -(-output[1] // (x.outputs * x.dilation))
+
+    def pays(self, images: int, output: tuple[int, ...]) -> bool:
+        """Tiles are chosen before sizes are known, and may be mostly empty."""
+        lines, bands = self._tiles(images, output)
+        time = winograd_time(self._layer, self._y, self._x, lines * bands * self._x.dilation)
+        return time < direct_time(self._layer, images * output[0] * output[1])
+
+    def _shares(self, lines: int, bands: int, threads: int) -> tuple[Share, Share, Share]:
+        """Threads divide the larger of the tiles and the weights, and each reads all the other."""
+        layer, tiles = self._layer, lines * bands * self._x.dilation
+        most = max(LEAST_TILES, min(MOST_TILES, min(layer.depth, layer.columns) // 3))
+        threads = 1 if self._groups >= 4 * threads else threads
+        across = min(threads, self._panels) if tiles < threads * most * 2 // 3 else 1
+        down, width = -(-threads // across), bands * self._x.dilation
+        if width > 2 * most or lines < down:
+            pieces = rounded_up(-(-width // most), 1 if lines % down == 0 else down)
+            shares = Share(lines, lines), Share(bands, min(bands, pieces))
+        else:
+            blocks = rounded_up(max(1, round(tiles / most)), down)
+            shares = Share(lines, min(lines, blocks)), Share(bands, 1)
+        return *shares, Share(self._panels, across)
 
     def add(
-        self,
-        tape: Tape,
-        images: int,
-        source: Images,
-        target: Images,
-        before: tuple[int, ...],
-        epilogue: Epilogue,
+        self, tape: Tape, x: View, out: Images, slide: Window, before: Activation, after: Epilogue
     ) -> None:
-        tiles = images * -(-target.height // self._side) * -(-target.width // self._side)
-        fused = tiles >= 4 * BLOCK  # else there are too few blocks to share among threads
-        # Each block reads all the weights, so layers with more of those take larger blocks.
-        most = max(BLOCK, rounded_up(min(source.channels, target.channels) // 3, ROWS))
-        block = rounded_up(even_block(tiles, most, tape.threads), ROWS) if fused else tiles
-        # The extra cache line keeps the planes from sharing cache sets.
-        planes = [block * rounded_up(x.channels, PANEL) + 16 for x in (source, target)]
-        size, work = self._points * sum(planes), self._points * source.channels * target.channels
-        shared = 0 if fused else tape.new((size,)).address
-        addresses = self._weights.address, self._zeros.address, shared
-        (top, left), tiling = before, (self._side, tiles, block, planes[0], planes[1])
-        call = WinogradCall(Stage.ALL, source, target, *addresses, epilogue, top, left, *tiling)
-        if fused:
-            tape.add(call, -(-tiles // block), work=tiles * work, scratch=TILE_SCRATCH + size)
-            return
-        tape.add(call._replace(stage=Stage.INPUT), tiles, scratch=TILE_SCRATCH)
-        tape.add(call._replace(stage=Stage.PRODUCT), self._points, work=tiles * work)
-        tape.add(call._replace(stage=Stage.OUTPUT), tiles, scratch=TILE_SCRATCH)
+        """`x` is [images][channels][height][width], of any strides."""
+        layer, down, across = self._layer, self._y, self._x
+        lines, bands, panels = self._shares(*self._tiles(x.shape[0], slide.output), tape.threads)
+        height, width, columns = _largest(lines), _largest(bands), _largest(panels) * PANEL
+        span, runs = width * across.outputs, runs_at(down)[0]
+        pixels = (span + across.parts * across.taps - 1) * across.dilation * across.stride
+        depth = runs * across.parts * across.phases * layer.depth + (layer.depth % LANES and LANES)
+        tiles = height * width * across.dilation
+        rows = Region(0, _slice(max(pixels * layer.depth, span * across.dilation * columns)))
+        planes = Region(
+            height * runs * down.points * rows.step, _slice(tiles * max(depth, columns))
+        )
+        scratch = planes.start + (across.points + 1) * planes.step
+        source = Images(x.address, x.shape[2], x.shape[3], layer.depth)
+        call = Winograd(
+            *(source, x.strides[0], x.strides[1], x.strides[2], x.strides[3], before),
+            *(out._replace(channels=layer.columns), out.channels, after, self._weights.address),
+            *(down, across, slide.before[0], slide.before[1], lines, bands, panels),
+            *(rows, planes, depth),
+        )
+        work = lines.count * bands.count * across.dilation * self._size * panels.count
+        chunks = self._groups * lines.blocks * bands.blocks * panels.blocks
+        tape.add(call, chunks, work=self._groups * work, scratch=scratch)

@@ -1,0 +1,95 @@
+"""For loops whose bodies Python writes out, because their sizes are constants.
+
+Such code is a primitive: it goes straight to LLVM, which takes a fraction of numba's time.
+"""
+
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+
+from llvmlite import ir
+from numba.core import cgutils
+
+from snoek_engine.backends.cpu.kernels import simd
+from snoek_engine.backends.cpu.kernels.simd import Builder, Value
+from snoek_engine.backends.cpu.target import LANES
+
+_WORD, _F32 = ir.IntType(64), ir.FloatType()
+_VECTOR, _FUSE = ir.VectorType(_F32, LANES), ["contract"]
+
+Integer = Value  # or a Python int
+
+
+def _word(value: Integer) -> Value:
+    return _WORD(value) if isinstance(value, int) else value
+
+
+class Code:
+    """Writes instructions on integer addresses, and on vectors of one register."""
+
+    def __init__(self, builder: Builder) -> None:
+        self.builder = builder
+
+    def at(self, address: Value, *steps: tuple[Integer, Integer]) -> Value:
+        """The address after so many steps of so many float32 values each."""
+        b = self.builder
+        for count, size in steps:
+            address = b.add(address, b.mul(_word(count), b.mul(_word(size), _WORD(4))))
+        return address
+
+    def load(self, address: Value, *steps: tuple[Integer, Integer]) -> Value:
+        return simd.load(self.builder, _VECTOR, self.at(address, *steps), _WORD(0), None)
+
+    def broadcast(self, address: Value, *steps: tuple[Integer, Integer]) -> Value:
+        place = self.builder.inttoptr(self.at(address, *steps), _F32.as_pointer())
+        return self.splat(self.builder.load(place, typ=_F32))
+
+    def splat(self, number: Value) -> Value:
+        if isinstance(number, int | float):
+            return _VECTOR(float(number))
+        return simd.splat(self.builder, _VECTOR, number, None)
+
+    def store(self, vector: Value, address: Value, *steps: tuple[Integer, Integer]) -> None:
+        simd.store(self.builder, None, self.at(address, *steps), _WORD(0), vector)
+
+    def add(self, left: Value, right: Value) -> Value:
+        return self.builder.fadd(left, right, flags=_FUSE)
+
+    def subtract(self, left: Value, right: Value) -> Value:
+        return self.builder.fsub(left, right, flags=_FUSE)
+
+    def multiply(self, left: Value, right: Value) -> Value:
+        return self.builder.fmul(left, right, flags=_FUSE)
+
+    def combine(self, factors: Iterable[float], vectors: Iterable[Value]) -> Value:
+        """The sum of the vectors times constants, in the fewest instructions."""
+        terms = [(factor, x) for factor, x in zip(factors, vectors, strict=True) if factor]
+        total = self.splat(-0.0)  # adding to this is no instruction
+        for factor, vector in sorted(terms, key=lambda term: term[0] != 1):
+            total = self.add(total, self.multiply(vector, self.splat(float(factor))))
+        return total
+
+    def variable(self, value: Value) -> Value:
+        return cgutils.alloca_once_value(self.builder, value)
+
+    def accumulate(self, variable: Value, left: Value, right: Value) -> None:
+        self.builder.store(self.add(self.get(variable), self.multiply(left, right)), variable)
+
+    def get(self, variable: Value) -> Value:
+        return self.builder.load(variable)
+
+    @contextmanager
+    def loop(self, stop: Integer, step: int = 1) -> Iterator[Value]:
+        with cgutils.for_range_slice(self.builder, _WORD(0), _word(stop), _WORD(step)) as (i, _):
+            yield i
+
+    def cases(self, value: Value, choices: Iterable[int]) -> Iterator[int]:
+        """Each turn of a `for` over this writes the code that runs when `value` is that choice."""
+        b = self.builder
+        end = b.append_basic_block()
+        switch = b.switch(value, end)
+        for choice in choices:
+            b.position_at_end(block := b.append_basic_block())
+            switch.add_case(_WORD(choice), block)
+            yield choice
+            b.branch(end)
+        b.position_at_end(end)

@@ -1,0 +1,75 @@
+"""Chooses the kernel for filters that sum over channels, and plans its calls."""
+
+from snoek_engine.backends.cpu.calls import Activation, Epilogue, Images
+from snoek_engine.backends.cpu.calls.movement import Pad
+from snoek_engine.backends.cpu.calls.product import Matrices, Patches
+from snoek_engine.backends.cpu.lowering.elementwise import activate
+from snoek_engine.backends.cpu.lowering.products import add_product
+from snoek_engine.backends.cpu.lowering.tilings import Layer, best_tilings
+from snoek_engine.backends.cpu.lowering.winograd import Transformed
+from snoek_engine.backends.cpu.memory import Weights, unpacked
+from snoek_engine.backends.cpu.tape import Tape
+from snoek_engine.backends.planned.views import View
+from snoek_engine.backends.planned.windows import CHANNELS_LAST, as_images
+from snoek_engine.operators import Array
+from snoek_engine.operators.windows import Window
+
+
+def images_of(x: View) -> Images:
+    return Images(x.address, x.shape[2] if x.ndim == 4 else 1, x.shape[-1], x.shape[1])
+
+
+def padded_images(tape: Tape, x: View, slide: Window) -> View:
+    """The images as [batch, channels, height, width], with every window inside them."""
+    x = as_images(x)
+    height, width = (max(slide.reach(i), slide.before[i] + x.shape[2 + i]) for i in (0, 1))
+    if (height, width) == x.shape[2:]:
+        return tape.dense(x, CHANNELS_LAST)
+    padded = tape.new((*x.shape[:2], height, width), CHANNELS_LAST)
+    tape.add(Pad(images_of(x), images_of(padded), *slide.before, *x.strides), x.shape[0] * height)
+    return padded
+
+
+class Convolver:
+    def __init__(
+        self, filters: Array, layer: Layer, output: tuple[int | None, ...], weights: Weights
+    ) -> None:
+        """`filters` are laid out as Conv's, and `output` is the height and width, if known."""
+        self._layer, self._shape = layer, filters.shape
+        self._groups = groups = len(filters) // layer.columns
+        tilings = best_tilings(layer, output)
+        by_tap = filters.reshape(groups, layer.columns, layer.depth, -1).transpose(0, 3, 2, 1)
+        shape = groups, filters[0].size, layer.columns
+        self._packed = weights.pack(shape, lambda: by_tap, streamed=tilings is None)
+        self._transformed = tilings and Transformed(layer, tilings, self._packed, weights)
+
+    def filters(self) -> Array:
+        layer = self._layer
+        kept = unpacked(self._packed, layer.columns)
+        by_tap = kept.reshape(self._groups, -1, layer.depth, layer.columns)
+        return by_tap.transpose(0, 3, 2, 1).reshape(self._shape)
+
+    def add(
+        self, tape: Tape, x: View, out: Images, slide: Window, before: Activation, after: Epilogue
+    ) -> None:
+        """`out` may have more channels than the filters make."""
+        if self._transformed and self._transformed.pays(x.shape[0], slide.output):
+            self._transformed.add(tape, as_images(x), out, slide, before, after)
+            # Winograd spreads an infinity over its tile as NaN, so such a layer is redone directly.
+            with tape.repairing():
+                self._add_direct(tape, activate(before, tape, x), out, slide, after)
+        else:
+            self._add_direct(tape, activate(before, tape, x), out, slide, after)
+
+    def _add_direct(self, tape: Tape, x: View, out: Images, slide: Window, after: Epilogue) -> None:
+        source = padded_images(tape, x, slide)
+        image, _, line, pixel = source.strides
+        (taps_y, taps_x), depth = slide.kernel, self._layer.depth
+        if self._groups == 1 and slide.dilations[1] == 1:  # a line of taps is one run of values
+            taps_x, depth = 1, taps_x * depth
+        (height, width), steps = slide.output, (slide.strides[0] * line, slide.strides[1] * pixel)
+        tap_steps = slide.dilations[0] * line, slide.dilations[1] * pixel
+        patches = Patches(height, width, image, *steps, taps_y, taps_x, *tap_steps)
+        operands = source.address, patches, self._packed.address, depth, self._layer.columns
+        matrices = Matrices(*operands, out.address, out.channels, after)
+        add_product(tape, matrices, x.shape[0] * height * width, self._groups)

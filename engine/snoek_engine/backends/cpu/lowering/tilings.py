@@ -1,0 +1,95 @@
+"""Chooses Winograd's tiles for a layer, from an estimate of their time, memory and error."""
+
+import math
+from collections.abc import Iterator
+from functools import lru_cache
+from itertools import product
+from typing import NamedTuple
+
+from snoek_engine.backends.cpu.calls.winograd import Tiling
+from snoek_engine.backends.cpu.target import LANES, PANEL
+from snoek_engine.backends.cpu.toom_cook import PAIRS, error_growth
+from snoek_engine.backends.planned.arena import rounded_up
+
+MOST_ERROR_GROWTH = 50  # about 1e-5 of a layer's largest output
+# Times are counted in multiply-adds of one register.
+STORE_TIME = 4  # of a sum, when its product ends
+BYTE_TIME = 0.3  # of weights that come from memory, which hides behind the products
+BYTE_PRICE = 0.08  # what a byte of transformed weights must save in each run to be worth keeping
+LEAST_GAIN = 1.1
+
+
+class Layer(NamedTuple):
+    """One group of a convolution."""
+
+    depth: int
+    columns: int
+    kernel: tuple[int, ...]
+    strides: tuple[int, ...]
+    dilations: tuple[int, ...]
+
+
+def runs_at(axis: Tiling) -> list[int]:
+    """How many runs of taps have a weight at each point."""
+    return [axis.parts * axis.phases] * (axis.points - 1) + [axis.whole_runs]
+
+
+def tilings_of(size: int, stride: int, dilation: int) -> Iterator[Tiling]:
+    longest, phases = -(-size // stride), min(stride, size)
+    for points in PAIRS:
+        for taps in range(2, min(points - 1, longest) + 1) if points > 1 else [1]:
+            parts = -(-longest // taps)
+            whole = (parts - 1) * phases + max(0, min(phases, size - (parts * taps - 1) * stride))
+            if taps == -(-longest // parts):  # or shorter runs would do
+                outputs = points - taps + 1
+                yield Tiling(points, outputs, taps, parts, phases, whole, stride, dilation)
+
+
+def is_accurate(pair: tuple[Tiling, ...]) -> bool:
+    return math.prod(error_growth(axis.points, axis.taps) for axis in pair) <= MOST_ERROR_GROWTH
+
+
+def direct_time(layer: Layer, pixels: float) -> float:
+    depth = math.prod(layer.kernel) * layer.depth
+    return pixels * (depth + STORE_TIME) * rounded_up(layer.columns, PANEL) / LANES
+
+
+def _weights(layer: Layer, y: Tiling, x: Tiling) -> int:
+    return sum(runs_at(y)) * sum(runs_at(x)) * layer.depth * rounded_up(layer.columns, PANEL)
+
+
+@lru_cache(4096)
+def _tile_time(layer: Layer, y: Tiling, x: Tiling) -> float:
+    along_y, along_x = (axis.points > 1 and 2 + axis.points / 3 for axis in (y, x))
+    rows, columns = sum(runs_at(y)), rounded_up(layer.columns, PANEL) / LANES
+    reading = rows * x.outputs * x.stride * layer.depth / LANES * (along_y + 3)
+    reading += rows * x.points * x.parts * -(-x.phases * layer.depth // LANES) * (along_x or 2)
+    writing = y.points * (x.points * (along_x + STORE_TIME) + x.outputs * along_y)
+    return reading + _weights(layer, y, x) / LANES + columns * (writing + 3 * y.outputs * x.outputs)
+
+
+def winograd_time(layer: Layer, y: Tiling, x: Tiling, tiles: float) -> float:
+    return max(tiles * _tile_time(layer, y, x), 4 * _weights(layer, y, x) * BYTE_TIME)
+
+
+@lru_cache(256)
+def best_tilings(layer: Layer, output: tuple[int | None, ...]) -> tuple[Tiling, Tiling] | None:
+    """For one image of this height and width. None if the direct sum is as good."""
+    if any(min(steps) > 1 for steps in zip(layer.strides, layer.dilations, strict=True)):
+        return None
+    # Networks trade pixels for channels, so those suggest a size where the graph gives none.
+    channels = math.sqrt(layer.depth * layer.columns)
+    guess = max(96, 2**15 / channels) if 1 in output else max(12, 2**12 / channels)
+
+    def tiles(axis: Tiling, size: int | None) -> float:
+        band = axis.outputs * axis.dilation
+        return axis.dilation * (-(-size // band) if size else guess / band + 0.5)
+
+    def cost(pair: tuple[Tiling, ...]) -> float:
+        time = winograd_time(layer, pair[0], pair[1], math.prod(map(tiles, pair, output)))
+        return time + 4 * _weights(layer, *pair) * BYTE_PRICE
+
+    pairs = product(*map(tilings_of, layer.kernel, layer.strides, layer.dilations))
+    y, x = min(filter(is_accurate, pairs), key=cost)
+    direct = direct_time(layer, math.prod(size or guess for size in output))
+    return (y, x) if cost((y, x)) * LEAST_GAIN < direct else None
