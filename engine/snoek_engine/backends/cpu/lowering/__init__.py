@@ -1,8 +1,10 @@
 """Chooses kernels for nodes. What depends on shapes waits until a segment is planned."""
 
 from snoek_engine.backends.cpu.lowering import (  # noqa: F401 (they register themselves)
+    attention,
     classical,
     convolution,
+    dense,
     elementwise,
     forest,
     levels,

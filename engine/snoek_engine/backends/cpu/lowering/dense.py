@@ -1,0 +1,66 @@
+"""Dense layers, and the choice of a kernel for any product with constant weights."""
+
+from typing import Protocol
+
+import onnx_ir as ir
+
+from snoek_engine.backends.cpu.calls import Epilogue
+from snoek_engine.backends.cpu.calls.paired import LINE
+from snoek_engine.backends.cpu.calls.product import Matrices
+from snoek_engine.backends.cpu.lowering.paired import PairedWeights, balancing_scales
+from snoek_engine.backends.cpu.lowering.products import Finisher, add_product, row_by_row
+from snoek_engine.backends.cpu.lowering.registry import lowers
+from snoek_engine.backends.cpu.memory import Weights, unpacked
+from snoek_engine.backends.cpu.tape import Tape
+from snoek_engine.backends.planned.lowering import Lowered
+from snoek_engine.backends.planned.views import View
+from snoek_engine.operators import Array
+from snoek_engine.rewrites.editing import inputs
+
+
+class Multiplier(Protocol):
+    """A constant matrix, in the form that its kernel reads."""
+
+    def add(self, tape: Tape, m: Matrices, rows: int) -> None:
+        """Record a product, with this matrix in the place of `m.b`."""
+
+    def matrix(self) -> Array: ...
+
+
+class PlainWeights:
+    def __init__(self, matrix: Array, weights: Weights) -> None:
+        self._stored, self._columns = weights.pack_matrix(matrix), matrix.shape[1]
+
+    def add(self, tape: Tape, m: Matrices, rows: int) -> None:
+        add_product(tape, m._replace(b=self._stored.address), rows)
+
+    def matrix(self) -> Array:
+        return unpacked(self._stored, self._columns)
+
+
+def multiplier(matrix: Array, weights: Weights, taps: int = 1) -> Multiplier:
+    """For a [depth, columns], whose left operands will have rows of `taps` runs."""
+    whole_lines = taps == 1 or len(matrix) % (taps * LINE) == 0
+    if whole_lines and (scales := balancing_scales(matrix)) is not None:
+        return PairedWeights(matrix, scales, weights)
+    return PlainWeights(matrix, weights)
+
+
+@lowers("Dense")
+def dense(node: ir.Node, weights: Weights) -> Lowered:
+    matrix = inputs(node)[1].const_value.numpy()
+    depth, columns = matrix.shape
+    kept, finish = multiplier(matrix, weights), Finisher(node, weights)
+    weights.can_rebuild(inputs(node)[1], kept.matrix)
+
+    def plan(tape: Tape, x: View, residual: View | None) -> View:
+        if x.shape[-1:] != (depth,):
+            raise ValueError("the depths differ")
+        out = tape.new((*x.shape[:-1], columns))
+
+        def compute(epilogue: Epilogue) -> None:
+            kept.add(tape, *row_by_row(tape, x, out, epilogue))
+
+        return finish(tape, out, None, residual, compute)
+
+    return Lowered(plan, [node.inputs[0], node.inputs[3]])

@@ -1,0 +1,128 @@
+"""Keeps weights for the paired product, and says which ones it suits."""
+
+import re
+
+import llvmlite.binding as llvm
+import numpy as np
+
+from snoek_engine.backends.cpu.calls.paired import (
+    HEADER,
+    LINE,
+    STEP,
+    SUMS,
+    TILE_ROWS,
+    Paired,
+    tile_values,
+)
+from snoek_engine.backends.cpu.calls.product import Matrices
+from snoek_engine.backends.cpu.lowering.products import even_block
+from snoek_engine.backends.cpu.memory import Weights, unpacked
+from snoek_engine.backends.cpu.tape import Tape
+from snoek_engine.backends.cpu.target import LANES, PANEL, TARGET
+from snoek_engine.backends.planned.arena import rounded_up
+from snoek_engine.operators import Array
+
+# From Zen 3 on, two pipes add beside the two that multiply. Elsewhere, pairs would be slower.
+ADDS_ARE_FREE = "avx" in TARGET.name and bool(re.match("znver[3-9]", llvm.get_host_cpu_name()))
+LEAST_SIDE, LEAST_WEIGHTS = 128, 96 * 1024  # smaller products do not repay copying their rows
+BLOCK_LINES = 768 // LINE
+BLOCK_BYTES = 240 * 1024  # of rows. With two blocks of a panel, they stay in an L2 of 512 KiB.
+FEW_ROWS = 60  # for each thread. With fewer, threads divide the weights instead.
+SAMPLED_ROWS = 32
+
+Scales = tuple[Array, Array]
+
+
+@np.errstate(all="ignore")
+def balancing_scales(matrix: Array) -> Scales | None:
+    """The sizes of the rows and of the columns, or None where pairs would lose time or digits.
+
+    A pair's error follows the size of all its row, whatever weight each value has. So it is no
+    worse than usual only where no weight is far smaller than its row and its column suggest.
+    """
+    if not ADDS_ARE_FREE or min(matrix.shape) < LEAST_SIDE or matrix.size < LEAST_WEIGHTS:
+        return None
+    squares, across = np.square(matrix), np.ones(matrix.shape[1], np.float32)
+    for _ in range(2):
+        down = np.einsum("kn,n->k", squares, _inverse(across)) / len(across)
+        across = np.einsum("kn,k->n", squares, _inverse(down)) / len(down)
+    down, across = np.sqrt(down), np.sqrt(across)
+    for sizes, axis in ((down, 0), (across, 1)):
+        extreme = ~((sizes > 2**-30) & (sizes < 2**30))
+        if matrix.compress(extreme, axis).any():
+            return None
+    chosen = slice(None, None, len(matrix) // SAMPLED_ROWS | 1)
+    sample = matrix[chosen]
+    sparse = (abs(sample) < 1e-3 * down[chosen, None] * across).mean() > 0.02
+    if sparse or (sample == np.rint(sample)).all():  # sums of whole numbers are to stay exact
+        return None
+    # Values of one sign, as after a Relu, would make the sums over pairs grow large.
+    return down * np.random.default_rng(0).choice(np.float32([-1, 1]), len(down)), across
+
+
+def _inverse(sizes: Array) -> Array:
+    return np.divide(1, sizes, out=np.zeros_like(sizes), where=sizes != 0)
+
+
+class PairedWeights:
+    """A panel holds each block of depth after its header. Rows and columns have a size of 1."""
+
+    def __init__(self, matrix: Array, scales: Scales, weights: Weights) -> None:
+        self._depth, self._columns = matrix.shape
+        lines = -(-self._depth // LINE)
+        self._line_block = even_block(lines, BLOCK_LINES)
+        self._blocks = range(0, lines * LINE, self._line_block * LINE)
+        shape = lines * LINE + HEADER * len(self._blocks), rounded_up(self._columns, PANEL)
+        self._balance = weights.store(scales[0])
+        self._stored = weights.pack(shape, lambda: self._encoded(matrix, *scales, shape))
+
+    def _encoded(self, matrix: Array, down: Array, across: Array, shape: tuple[int, int]) -> Array:
+        encoded = np.zeros(shape, np.float32)
+        for own, header, body in self._parts(encoded):
+            given = body[: len(matrix[own]), : self._columns]
+            np.multiply(matrix[own], _inverse(down[own, None]), given)
+            given *= _inverse(across)
+            header[0] = -np.einsum("kn,kn->n", body[::STEP], body[1::STEP])
+            header[1, : self._columns] = across
+            pairs = _pairs(body)
+            for register in range(PANEL // LANES - 1, 0, -1):
+                pairs[..., register, :] -= pairs[..., register - 1, :]
+        return encoded
+
+    def matrix(self) -> Array:
+        """What it was given, but for rounding."""
+        encoded, rows = unpacked(self._stored, self._stored.shape[0] * PANEL).copy(), []
+        for _, header, body in self._parts(encoded):
+            _pairs(body)[...] = _pairs(body).cumsum(-2)
+            rows.append(body * header[1])
+        scaled: Array = np.concatenate(rows)[: self._depth, : self._columns]
+        return scaled * self._balance.array[:, None]
+
+    def _parts(self, encoded: Array) -> list[tuple[slice, Array, Array]]:
+        """For each block: its rows of the matrix, its header and its weights."""
+        step = self._blocks.step
+        parts = np.split(encoded, range(HEADER + step, len(encoded), HEADER + step))
+        return [
+            (slice(start, start + step), part[:HEADER], part[HEADER:])
+            for start, part in zip(self._blocks, parts, strict=True)
+        ]
+
+    def add(self, tape: Tape, m: Matrices, rows: int) -> None:
+        down = tape.threads if rows >= FEW_ROWS * tape.threads else 1
+        tile = tile_values(self._line_block)
+        tiles = even_block(-(-rows // TILE_ROWS), BLOCK_BYTES // (4 * tile), down)
+        panels = self._stored.shape[0]
+        panel_block = even_block(panels, panels, tape.threads // down)
+        m = m._replace(b=self._stored.address)
+        sizes = rows, tiles * TILE_ROWS, panel_block, self._line_block
+        tape.add(
+            Paired(m, self._balance.address, *sizes),
+            -(-rows // (tiles * TILE_ROWS)) * -(-panels // panel_block),
+            work=max(rows, TILE_ROWS) * self._depth * self._columns,
+            scratch=SUMS + tiles * tile,
+        )
+
+
+def _pairs(body: Array) -> Array:
+    """The weights of the pairs, with an axis for the registers of a panel."""
+    return body.reshape(len(body) // STEP, STEP, -1, PANEL // LANES, LANES)[:, :2]
