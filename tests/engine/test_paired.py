@@ -45,8 +45,9 @@ def spread(rng, count, decades):
 
 
 def with_outliers(rng, x, w):
-    x[:, :2] = 3000  # one pair
-    x[:, rng.integers(x.shape[1], size=3)] *= 100
+    for row in x:
+        row[4 * rng.integers(len(row) // 4) :][:2] = 3000  # one pair
+        row[rng.integers(len(row), size=3)] *= 100
     return x, w
 
 
