@@ -1,10 +1,10 @@
 """Plays a tape: a whole segment of a model in one call, on one thread or several.
 
-Each row's chunks are cut into one part for each thread. A thread takes its own part, whose data
-is likely in its cache, and then any that are still free. So a helper can join late or leave early.
+Each row's chunks are cut into one part for each thread. A thread works through its own part, whose
+data is likely in its cache, and then through what is left of the others. So a helper can be slow,
+join late or leave early.
 """
 
-from collections.abc import Callable
 from typing import Any
 
 from llvmlite import ir
@@ -17,25 +17,27 @@ from snoek_engine.backends.cpu.kernels.language import inline, primitive, reader
 from snoek_engine.backends.cpu.kernels.memory import write
 from snoek_engine.backends.cpu.kernels.simd import INT, Builder, Value, call
 
-# The team's counters: parts done, the last row that was NOT_FINITE, whether one failed, the row
-# after which to pause, and for each thread's part the last row in which it was taken. Those that
-# are watched get a cache line.
+# The team's counters: chunks done, the last row that was NOT_FINITE, whether one failed, the row
+# after which to pause, and how far each thread's part is taken. Chunks are counted from the start
+# of the tape, so no counter is ever reset. Those that are watched get a cache line.
 DONE, SPOILED, FAILED, PAUSED, TAKEN, LINE = 0, 64, 72, 80, 128, 64
 HEADER_BYTES = 8 * len(Header._fields)
+BITES = 3  # a thread takes a third of what is left of a part, so that all end together
 SPINS = 4096  # a few microseconds, after which a waiting thread offers its core to others
 
 read_play, read_header = reader(Play), reader(Header)
 
 
-def _atomic(operation: str) -> Callable[[int, int], int]:
-    def emit(builder: Builder, word: Any, address: Value, value: Value) -> Value:
-        counter = builder.inttoptr(address, word.as_pointer())
-        return builder.atomic_rmw(operation, counter, value, "acq_rel")
-
-    return primitive(lambda address, value: INT(INT, INT))(emit)
+@primitive(lambda address, value: INT(INT, INT))
+def fetch_and_add(builder: Builder, word: Any, address: Value, value: Value) -> Value:
+    return builder.atomic_rmw("add", builder.inttoptr(address, word.as_pointer()), value, "acq_rel")
 
 
-fetch_and_add, fetch_and_max = _atomic("add"), _atomic("max")
+@primitive(lambda address, old, new: types.boolean(INT, INT, INT))
+def replace(builder: Builder, _: Any, address: Value, old: Value, new: Value) -> Value:
+    """Whether the word still held `old`."""
+    word = builder.inttoptr(address, old.type.as_pointer())
+    return builder.extract_value(builder.cmpxchg(word, old, new, "acq_rel", "acquire"), 1)
 
 
 @primitive(lambda address: INT(INT))
@@ -62,9 +64,9 @@ def invoke(builder: Builder, word: Any, kernel: Value, *values: Value) -> Value:
 
 
 @inline
-def _wait(team: int, parts: int) -> None:
+def _wait(team: int, chunks: int) -> None:
     spins = 0
-    while acquire(team + DONE) < parts:
+    while acquire(team + DONE) < chunks:
         spins += 1
         if spins > SPINS:
             yield_core()
@@ -79,6 +81,27 @@ def _run(p: Play, team: int, row: int, number: int, chunks: range) -> None:
             write(team + (SPOILED if status == Status.NOT_FINITE else FAILED), 0, number)
 
 
+@inline
+def _share(p: Play, team: int, row: int, number: int, before: int, wanted: bool) -> int:
+    """Run as many of a row's chunks as this thread can get, and say how many that was."""
+    chunks, ran = read_header(row, 0).chunks, 0
+    parts = min(p.threads, chunks)
+    for step in range(parts if p.thread < parts else 0):
+        part = (p.thread + step) % parts
+        start, end = chunks * part // parts, chunks * (part + 1) // parts
+        taken = team + TAKEN + part * LINE
+        seen = acquire(taken)
+        while seen < before + end:
+            first = max(seen - before, start)
+            bite = (end - first + BITES - 1) // BITES
+            if replace(taken, seen, before + first + bite):
+                if wanted:
+                    _run(p, team, row, number, range(first, first + bite))
+                ran += bite
+            seen = acquire(taken)
+    return ran
+
+
 def play(address: int, pause: int) -> int:
     """Returns the rows played, or -1 if one failed. It stops early once the flag `pause` is set."""
     p = read_play(address, 0)
@@ -91,20 +114,19 @@ def play(address: int, pause: int) -> int:
         _, length, chunks, repairs = read_header(row, 0)
         if not repairs and 0 < acquire(team + PAUSED) < number:
             break
-        ordinary, parts = ordinary if repairs else number, min(p.threads, chunks)
-        for step in range(parts if p.thread < parts else 0):
-            part = (p.thread + step) % parts
-            taken = team + TAKEN + part * LINE
-            if acquire(taken) < number and fetch_and_max(taken, number) < number:
-                wanted = not repairs or acquire(team + SPOILED) == ordinary
-                if wanted and not acquire(team + FAILED):
-                    own = range(chunks * part // parts, chunks * (part + 1) // parts)
-                    _run(p, team, row, number, own)
-                # Before the part counts as done, so that all the threads stop at the same row.
-                if pause and acquire(pause):
-                    write(team + PAUSED, 0, number)
-                fetch_and_add(team + DONE, 1)
-        row, done, played = row + length, done + parts, number
-        _wait(team, done)
+        ordinary = ordinary if repairs else number
+        wanted = not (acquire(team + FAILED) or (repairs and acquire(team + SPOILED) != ordinary))
+        if p.team:
+            ran = _share(p, team, row, number, done, wanted)
+        else:
+            ran = chunks if wanted else 0
+            _run(p, team, row, number, range(ran))
+        # Before the chunks count as done, so that all the threads stop at the same row.
+        if ran and pause and acquire(pause):
+            write(team + PAUSED, 0, number)
+        row, done, played = row + length, done + chunks, number
+        if p.team:
+            fetch_and_add(team + DONE, ran)
+            _wait(team, done)
     fetch_and_add(p.busy, -1)
     return -1 if acquire(team + FAILED) else played
