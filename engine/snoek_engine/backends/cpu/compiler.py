@@ -31,14 +31,15 @@ PYTHON = {
     *("PyDict_GetItem", "PyDict_New", "PyDict_SetItem", "PyDict_Size", "PyLong_AsLongLong"),
     *("PyEval_RestoreThread", "PyEval_SaveThread", "Py_DecRef", "Py_IncRef"),
 }
-CALLED_BY_PYTHON = {"player": "Play", "shortcut": "Shortcut"}  # the rest are called from tapes
+# The rest are called from tapes.
+CALLED_BY_PYTHON = {"player": ("Play", "Post", "Assist"), "shortcut": ("Shortcut",)}
 
 
 def _entries(family: str) -> dict[str, Any]:
     """A C function for each kernel. That is a function named after the record that it reads."""
     kernels = vars(import_module(f"{__package__}.kernels.{family}"))
-    if name := CALLED_BY_PYTHON.get(family):
-        return {name: cfunc(int64(int64, int64), **OPTIONS)(kernels[to_snake(name)])}
+    if names := CALLED_BY_PYTHON.get(family):
+        return {x: cfunc(int64(int64, int64), **OPTIONS)(kernels[to_snake(x)]) for x in names}
     calls = import_module(f"{__package__}.calls.{family}")
     return {
         name: _entry(record, kernel)

@@ -33,6 +33,9 @@ from snoek_proto import Unavailable
 log = logging.getLogger(__name__)
 
 _DIGEST_BYTES = 32
+_SIGNATURE = ctypes.c_int64, ctypes.c_char_p, ctypes.c_void_p
+_WITHOUT_GIL, _WITH_GIL = ctypes.CFUNCTYPE(*_SIGNATURE), ctypes.PYFUNCTYPE(*_SIGNATURE)
+_Entry = Callable[[bytes | None, int | None], int]
 
 
 class Library:
@@ -49,17 +52,26 @@ class Library:
 
     def address(self, record: type) -> int:
         """Where the kernel that reads this record of `calls` begins."""
-        if (family := family_of(record)) not in self._engines:
+        return self._address(family_of(record), record.__name__)
+
+    def _address(self, family: str, name: str) -> int:
+        if family not in self._engines:
             self.load([family])
-        address: int = self._engines[family].get_function_address(f"snoek_{record.__name__}")
-        assert address, f"no kernel reads a {record.__name__}"
+        address: int = self._engines[family].get_function_address(f"snoek_{name}")
+        assert address, f"no kernel reads a {name}"
         return address
 
     @cached_property
-    def play(self) -> Callable[[bytes, int | None], int]:
-        # ctypes releases the GIL for the call.
-        signature = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_char_p, ctypes.c_void_p)
-        return signature(self.address(Play))
+    def play(self) -> _Entry:
+        return _WITHOUT_GIL(self.address(Play))
+
+    @cached_property
+    def assist(self) -> _Entry:
+        return _WITHOUT_GIL(self._address(family_of(Play), "Assist"))
+
+    @cached_property
+    def post(self) -> _Entry:
+        return _WITH_GIL(self._address(family_of(Play), "Post"))
 
 
 @cache

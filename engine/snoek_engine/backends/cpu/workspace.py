@@ -1,19 +1,16 @@
 """A worker's arena, and the playing of plans in it."""
 
 import itertools
-import os
 import struct
 from collections.abc import Generator
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
 from dataclasses import dataclass, field
-from functools import cache
 from typing import NamedTuple
 
 import numpy as np
 
 from snoek_engine.backends.cpu.calls import ARENA
 from snoek_engine.backends.cpu.calls.player import Header, Play, team_bytes
+from snoek_engine.backends.cpu.helpers import helpers
 from snoek_engine.backends.cpu.library import library
 from snoek_engine.backends.cpu.memory import allocate
 from snoek_engine.backends.cpu.shortcut import shortcut
@@ -150,21 +147,24 @@ class Workspace:
             play = play._replace(tape=plan.tape + sum(map(len, plan.rows[:-left])), rows=left)
 
     def _play_with_helpers(self, plan: Plan, play: Play) -> int:
-        flag = None if self.pause is None else self.pause.address
+        flag = 0 if self.pause is None else self.pause.address
         threads = self._thread_count(plan)
         if threads > 1:
             threads = min(threads, self.threads - int(_busy.view(np.int64)[0]))
         if threads <= 1:
-            return int(self._play(_PLAY.pack(*play), flag))
+            return self._play(_PLAY.pack(*play[:-1], flag), None)
         # A helper may wake after the run has ended, so each run has its own counters.
         team, address = allocate(team_bytes(threads))
-        play = play._replace(threads=threads, team=address, budget=self.threads)
-        for thread in range(1, threads):
-            scratch = play.scratch + thread * (plan.scratch + SLACK)
-            share = _PLAY.pack(*play._replace(thread=thread, scratch=scratch))
-            with suppress(RuntimeError):  # no thread can start once the main one has ended
-                _helpers().submit(_help, share, flag, (plan, team, self._memory, self.pause))
-        return int(self._play(_PLAY.pack(*play), flag))
+        tape, rows, arena, scratch = play[:4]
+        own, *others = (
+            _PLAY.pack(
+                *(tape, rows, arena, scratch + thread * (plan.scratch + SLACK), _BUSY),
+                *(thread, threads, address, self.threads, flag),
+            )
+            for thread in range(threads)
+        )
+        helpers().recruit(others, (plan, team, self._memory, self.pause))
+        return self._play(own, None)
 
 
 def _pieces(plan: Plan) -> list[tuple[int, int]]:
@@ -177,15 +177,3 @@ def _pieces(plan: Plan) -> list[tuple[int, int]]:
             pieces.append((address, 1))
         address += len(row)
     return pieces
-
-
-def _help(share: bytes, flag: int | None, keep: object) -> None:
-    library().play(share, flag)
-
-
-@cache
-def _helpers() -> ThreadPoolExecutor:
-    return ThreadPoolExecutor(os.cpu_count(), "snoek-helper")
-
-
-os.register_at_fork(after_in_child=_helpers.cache_clear)

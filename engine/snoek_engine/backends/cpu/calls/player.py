@@ -24,6 +24,7 @@ class Play(NamedTuple):
     threads: int = 1
     team: int = 0  # `team_bytes` of zeros that the run's threads share, if there are several
     budget: int = 0  # a helper leaves when more than this many threads are busy
+    pause: int = 0  # the address of a flag that ends the run early
 
 
 def team_bytes(threads: int) -> int:

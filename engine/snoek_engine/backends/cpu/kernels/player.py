@@ -23,6 +23,7 @@ from snoek_engine.backends.cpu.kernels.simd import INT, Builder, Value, call
 DONE, SPOILED, FAILED, PAUSED, TAKEN, LINE = 0, 64, 72, 80, 128, 64
 HEADER_BYTES = 8 * len(Header._fields)
 BITES = 3  # a thread takes a third of what is left of a part, so that all end together
+LINGER = 1000  # offers of its core, or about 0.2 ms, before a helper with no share goes to sleep
 SPINS = 4096  # a few microseconds, after which a waiting thread offers its core to others
 
 read_play, read_header = reader(Play), reader(Header)
@@ -102,8 +103,9 @@ def _share(p: Play, team: int, row: int, number: int, before: int, wanted: bool)
     return ran
 
 
-def play(address: int, pause: int) -> int:
-    """Returns the rows played, or -1 if one failed. It stops early once the flag `pause` is set."""
+@inline
+def _play(address: int) -> int:
+    """Returns the rows played, or -1 if one failed. It stops early once its pause flag is set."""
     p = read_play(address, 0)
     team, row, done, ordinary = p.team or private_team(), p.tape, 0, 0
     played = 0
@@ -122,7 +124,7 @@ def play(address: int, pause: int) -> int:
             ran = chunks if wanted else 0
             _run(p, team, row, number, range(ran))
         # Before the chunks count as done, so that all the threads stop at the same row.
-        if ran and pause and acquire(pause):
+        if ran and p.pause and acquire(p.pause):
             write(team + PAUSED, 0, number)
         row, done, played = row + length, done + chunks, number
         if p.team:
@@ -130,3 +132,25 @@ def play(address: int, pause: int) -> int:
             _wait(team, done)
     fetch_and_add(p.busy, -1)
     return -1 if acquire(team + FAILED) else played
+
+
+def play(share: int, _: int) -> int:
+    return _play(share)
+
+
+def post(share: int, mailbox: int) -> int:
+    return int(replace(mailbox, 0, share))
+
+
+def assist(_: int, mailbox: int) -> int:
+    """Play what is posted. Waking a thread takes as long as a small run, so wait for the next."""
+    waits = 0 if acquire(mailbox) else LINGER
+    while waits < LINGER:
+        share = acquire(mailbox)
+        if share:
+            _play(share)
+            replace(mailbox, share, 0)
+            waits = 0
+        yield_core()
+        waits += 1
+    return 0
