@@ -1,23 +1,34 @@
-"""Tree ensembles."""
+"""Tree ensembles.
+
+Every test is `key > threshold`, on unsigned keys that are in the order of the features' values.
+A slot holds the key of one feature, with NaN as either the lowest key or the highest.
+
+A node is three words, SIBLINGS apart: its threshold, its slot (times WALKS), and the position of
+its first child, which the second follows. A leaf has slot 0, whose key is always 0, and is its own
+first child, so walks that arrive early stay there. Its threshold is the position of its first vote.
+"""
 
 from typing import NamedTuple
 
 from snoek_engine.backends.cpu.calls import Address
 
+WALKS = 8  # under way at once, each in a register
+SIBLINGS = 2
+ZERO_KEY = 2**31  # that of 0.0 and -0.0
+
 
 class Forest(NamedTuple):
-    """The sums of a tree ensemble's votes, as `Trees` describes it. A chunk is a block of rows."""
+    """The sums of the votes. A chunk is a block of rows."""
 
     source: Address
     target: Address
-    nodes: Address  # six words each: the feature, its two bounds, and the three children
-    roots: Address
-    starts: Address
-    targets: Address
-    weights: Address
+    nodes: Address
+    roots: Address  # their positions, then WALKS times that of a leaf that adds nothing
+    sources: Address  # for each slot after the first, its feature and the key of its NaN
+    votes: Address  # a weight, and twice its column plus 1 if the leaf has another vote
     rows: int
     features: int
     columns: int
     trees: int
+    slots: int
     row_block: int
-    tree_block: int
