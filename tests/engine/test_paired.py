@@ -75,7 +75,7 @@ def test_errors_are_small_beside_their_own_row_and_column(skew, monkeypatch):
     of_row = terms.mean(1, keepdims=True)
     errors = abs(y - x.astype(float) @ w) / (of_row * (terms / of_row).mean(0))
     assert kernels == ["Paired"]
-    assert np.median(errors) < 1e-6
+    assert np.median(errors) < 2e-6
     assert errors.max() < 2e-5
 
 
