@@ -1,6 +1,5 @@
 """A model: a checked, simplified graph and its contracts."""
 
-import gc
 import os
 from collections.abc import Iterable
 from pathlib import Path
@@ -8,6 +7,7 @@ from types import MappingProxyType
 
 import onnx_ir as ir
 
+from snoek_engine.heap import release_memory
 from snoek_engine.loading.contracts import declared_axes, input_contract, output_contract
 from snoek_engine.loading.foreign import Labels, translate_foreign
 from snoek_engine.loading.memories import Memory, read_memories, with_memories
@@ -106,7 +106,7 @@ class Model:
         """Keep only the contracts, so that a worker's copy of the weights is the only one."""
         if self._graphs is not None:
             self._graphs = None
-            gc.collect()  # graphs are full of cycles
+            release_memory()
 
     def _held(self) -> tuple[ir.Model, ir.Graph]:
         if (graphs := self._graphs) is None:

@@ -1,7 +1,7 @@
 """Backends, as the command line names them, and where each model runs."""
 
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple
 
 from snoek_engine import (
@@ -12,6 +12,7 @@ from snoek_engine import (
     fastest_backend,
     gpu_count,
 )
+from snoek_server.model_settings import ModelSettings
 from snoek_server.settings import InvalidSettings
 
 WORKERS_PER_GPU = 2  # one's copies and Python overlap the other's kernels
@@ -48,12 +49,19 @@ class Hardware:
             return cls(None, threads, precision, gpu_count())
         return cls(BackendType.CPU, threads, precision)
 
-    def place(self, model: Model) -> Placement:
+    def place(self, model: Model, settings: ModelSettings) -> Placement:
+        """What a model's settings say goes before the command line."""
+        hardware = replace(self, precision=settings.precision or self.precision)
+        if settings.backend:
+            hardware = Hardware.find(settings.backend, self.threads, hardware.precision)
+        return hardware._place(model, settings.workers)
+
+    def _place(self, model: Model, workers: int | None) -> Placement:
         config = WorkerConfig(
             threads=self.threads, precision=self.precision, take_over_weights=True
         )
         backend, reason = (self.backend, "") if self.backend else fastest_backend(model, config)
         if backend is not BackendType.CUDA:
-            return Placement(backend, config, self.threads, reason)
+            return Placement(backend, config, min(workers or self.threads, self.threads), reason)
         config = config.model_copy(update={"gpus": tuple(range(self.gpus))})
-        return Placement(backend, config, WORKERS_PER_GPU * self.gpus, reason)
+        return Placement(backend, config, (workers or WORKERS_PER_GPU) * self.gpus, reason)

@@ -7,7 +7,7 @@ from urllib.parse import quote
 
 from snoek_proto import DataType, TensorsInfo
 from snoek_proto.rest_codec import JSON_LENGTH_HEADER
-from snoek_server.repository import ServedModel
+from snoek_server.repository.served import ServedModel
 
 _MAX_PRINTED_VALUES = 100
 _ZEROS = {DataType.BOOL: False, DataType.BYTES: ""}

@@ -45,7 +45,7 @@ def classify(name: str, scores: Array, count: int, labels: Sequence[int | str]) 
     named = len(labels) == rows.shape[1]
     texts = [
         (f"{value:d}:{index}" if whole else f"{value:f}:{index}")
-        + (f":{labels[index]}" if named else "")
+        + (f":{labels[index]}" if named and labels[index] != "" else "")
         for value, index in zip(values, best.ravel().tolist(), strict=True)
     ]
     return np.array([text.encode() for text in texts], object).reshape(*leading, count)

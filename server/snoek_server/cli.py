@@ -40,7 +40,7 @@ app.command()(running.run)
 
 @app.command()
 def compare(
-    model: Annotated[Path, typer.Argument(help="An .onnx or .nn file.")],
+    model: Annotated[Path, typer.Argument(help="A model's file or folder, or hf://OWNER/NAME.")],
     inputs: Annotated[
         Path | None,
         typer.Option(help="A file of inputs, as for `snoek run`. The default is random ones."),

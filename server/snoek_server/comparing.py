@@ -7,6 +7,7 @@ import numpy as np
 from snoek_engine import TensorInfo, WorkerConfig, create_worker, load_model
 from snoek_proto.inference import Array
 from snoek_server.backends import backend_named
+from snoek_server.discovery import model_path
 from snoek_server.tensor_files import read_inputs
 from snoek_server.terminal import printable
 
@@ -17,7 +18,7 @@ def compare_backends(
     """Says that the backends agree, or raises Mismatch."""
     other = backend_named(against, "--against")
     config = WorkerConfig(compare_against=other, compare_tolerance=tolerance, seed=seed)
-    model, rng = load_model(path), np.random.default_rng(seed)
+    model, rng = load_model(model_path(path)), np.random.default_rng(seed)
     if inputs is None:
         arrays = {str(x.name): _random(x, rng) for x in model.inputs}
     else:

@@ -2,10 +2,14 @@
 
 import os
 import re
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from snoek_server import hub
+from snoek_server.model_files import SIDE_FILES
 from snoek_server.settings import InvalidSettings
+from snoek_server.triton import config as triton
 
 _SUFFIXES = ".onnx", ".nn"
 _VERSION = re.compile(r"[1-9][0-9]*")
@@ -18,65 +22,112 @@ class ModelFile:
     path: Path
 
     @property
+    def is_python(self) -> bool:
+        return self.path.suffix == ".py"
+
+    @property
     def folders(self) -> list[Path]:
         """Where its side files may be, nearest first: a version's folder is inside the model's."""
-        folder = self.path.absolute().parent
-        inner = folder.name == "onnx" or (self.path.stem == "model" and folder.name.isdigit())
-        return [folder, folder.parent] if inner else [folder]
+        folders = [self.path.absolute().parent]
+        if folders[0].suffix == ".onnx" and folders[0].parent.name.isdigit():
+            folders.append(folders[0].parent)
+        folder = folders[-1]
+        versioned = folder.name.isdigit() and (
+            self.path.stem == "model" or os.path.exists(folder.parent / triton.FILE_NAME)  # noqa: PTH110 (never raises)
+        )
+        return [*folders, folder.parent] if versioned or folder.name == "onnx" else folders
 
     def side_file(self, name: str) -> Path | None:
         """Such as "tokenizer.json" or "1_Pooling/config.json"."""
         return next(filter(Path.is_file, (folder / name for folder in self.folders)), None)
 
 
-def find_models(path: Path) -> list[ModelFile]:
-    """Every version of every model under `path`, sorted by name and then by version."""
-    try:
-        found = sorted(_search(path))
-    except OSError as error:
-        raise InvalidSettings(f"Cannot read {path}: {error.strerror}.") from None
-    if not found:
-        raise InvalidSettings(
-            f"No models in {path}. Expected NAME.onnx, VERSION/model.onnx or "
+class Source:
+    """What `snoek serve` was pointed at. A model on the hub is fetched at once."""
+
+    def __init__(self, path: Path) -> None:
+        self.fetched = ModelFile(*hub.fetch(path)) if hub.is_address(path) else None
+        self.path = self.fetched.path if self.fetched else path
+
+    def models(self) -> list[ModelFile]:
+        """As they are now, sorted by name and then by version."""
+        if self.fetched:
+            return [self.fetched]
+        try:
+            # abspath gives "." its name without following links, whose targets may have others.
+            return sorted(_search(Path(os.path.abspath(self.path))))  # noqa: PTH100
+        except OSError as error:
+            raise InvalidSettings(f"Cannot read {self.path}: {error.strerror}.") from None
+
+    def nothing_found(self) -> InvalidSettings:
+        return InvalidSettings(
+            f"No models in {self.path}. Expected NAME.onnx, VERSION/model.onnx or "
             "NAME/VERSION/model.onnx, where VERSION is a number from 1 up; or the same with .nn."
         )
-    seen: dict[tuple[str, int], ModelFile] = {}
-    for file in found:
-        other = seen.setdefault((file.name, file.version), file)
-        if other is not file:
-            raise InvalidSettings(
-                f"{other.path} and {file.path} would both be version {file.version} of "
-                f"{file.name!r}. Rename one."
-            )
-    return found
+
+
+def model_path(path: Path) -> Path:
+    """The file that a command should read, given that file, its model's folder or its address."""
+    if not (hub.is_address(path) or path.is_dir()):
+        return path
+    if not (files := (source := Source(path)).models()):
+        raise source.nothing_found()
+    if len(names := sorted({file.name for file in files})) > 1:
+        raise InvalidSettings(f"{path} holds the models {names}. Name one's file or folder.")
+    return files[-1].path
 
 
 def _search(path: Path) -> list[ModelFile]:
     if path.is_file():
         return [ModelFile(path.stem, 1, path)]
-    # normpath gives "." its name without following links, whose targets may be named otherwise.
-    found = _versions(Path(os.path.normpath(path.absolute())).name, path)
-    for entry in path.iterdir():
-        if entry.name.startswith("."):
-            continue
-        if not entry.is_dir():
-            if entry.suffix.lower() in _SUFFIXES:
-                found.append(ModelFile(entry.stem, 1, entry))
-        elif versions := _versions(entry.name, entry):
-            found += versions
-        elif not entry.name.isdigit():
-            found += [ModelFile(entry.name, 1, file) for file in _model_files(entry, "model.*")]
+    entries = _entries(path)
+    if any(entry.name in SIDE_FILES for entry in entries) and (own := _as_on_the_hub(path)):
+        return own
+    found = _versions(path)
+    for entry in entries:
+        with suppress(PermissionError, FileNotFoundError):  # lost+found, or one being removed
+            if not entry.is_dir():
+                if entry.suffix.lower() in _SUFFIXES:
+                    found.append(ModelFile(entry.stem, 1, entry))
+            elif versions := _versions(entry):
+                found += versions
+            elif not entry.name.isdigit():
+                found += _as_on_the_hub(entry) or _held_by(entry, entry.name, 1)
+    return found or _held_by(path, path.name, 1)  # beside model files, a model.py is what made them
+
+
+def _entries(folder: Path) -> list[Path]:
+    return [entry for entry in folder.iterdir() if not entry.name.startswith(".")]
+
+
+def _as_on_the_hub(folder: Path) -> list[ModelFile]:
+    path = folder / "onnx/model.onnx"
+    return [ModelFile(folder.name, 1, path)] if path.is_file() else []
+
+
+def _versions(folder: Path) -> list[ModelFile]:
+    name, config = folder.name, folder / triton.FILE_NAME
+    file_name = ""
+    with suppress(InvalidSettings):  # loading it will say what is wrong
+        file_name = triton.parse(config).default_model_filename if config.exists() else ""
+    found = []
+    for entry in _entries(folder):
+        if _VERSION.fullmatch(entry.name) and entry.is_dir():
+            files = [] if file_name else _held_by(entry, name, int(entry.name))
+            if not files and config.exists():
+                path = _opened(entry / Path(file_name or "model.onnx").name)
+                files = [ModelFile(name, int(entry.name), path)]
+            found += files
     return found
 
 
-def _versions(name: str, folder: Path) -> list[ModelFile]:
-    return [
-        ModelFile(name, int(file.parent.name), file)
-        for file in _model_files(folder, "*/model.*")
-        if _VERSION.fullmatch(file.parent.name)
-    ]
+def _held_by(folder: Path, name: str, version: int) -> list[ModelFile]:
+    paths = [path for path in _entries(folder) if path.stem == "model"]
+    graphs = [path for path in paths if path.suffix.lower() in _SUFFIXES]
+    python = [path for path in paths if path.suffix == ".py"]
+    return [ModelFile(name, version, _opened(path)) for path in graphs or python]
 
 
-def _model_files(folder: Path, pattern: str) -> list[Path]:
-    found = folder.glob(pattern)
-    return [file for file in found if file.stem == "model" and file.suffix.lower() in _SUFFIXES]
+def _opened(path: Path) -> Path:
+    """Triton keeps a model of several files in a folder that has the file's name."""
+    return path / "model.onnx" if path.is_dir() else path

@@ -9,6 +9,7 @@ import logging
 import time
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -26,6 +27,7 @@ from snoek_server.http_heads import (
     usual_head,
     without_upgrade,
 )
+from snoek_server.repository import Asleep
 from snoek_server.rest_api import failure_response
 from snoek_server.service import Service, Work
 
@@ -186,6 +188,8 @@ class FastPath(HttpToolsProtocol):
             contract = self._service.check_room(*head.model, head.binary_size)
             request = decode_request(body, head.json_length, contract)
             self._work = self._service.start(*head.model, request, partial(self.answer, request))
+        except Asleep:
+            self._work = asyncio.create_task(self._start_once_awake(head, body))
         except Exception as error:
             self._refuse(error)
 
@@ -230,12 +234,21 @@ class FastPath(HttpToolsProtocol):
 
     def _await_rest(self, head: Head, data: bytes, missing: int) -> None:
         try:
-            self._service.check_room(*head.model, head.binary_size)
+            with suppress(Asleep):
+                self._service.check_room(*head.model, head.binary_size)
         except Exception as error:  # under overload most requests end here, so it must be cheap
             self._unwanted = missing
             self._refuse(error)
         else:
             self._held, self._missing = [data], missing
+
+    async def _start_once_awake(self, head: Head, body: bytes) -> None:
+        try:
+            await self._service.wake(head.model[0])
+        except Exception as error:
+            self._refuse(error)
+        else:
+            self.start(head, body)
 
     async def _answer_at_length(self, request: InferRequest, reply: InferReply) -> None:
         try:

@@ -18,14 +18,15 @@ NODES_NAMED = 3  # for each operator, without --all
 
 
 def inspect(
-    model: Annotated[Path, typer.Argument(help="An .onnx or .nn file.")],
+    model: Annotated[Path, typer.Argument(help="A model's file or folder, or hf://OWNER/NAME.")],
     every: Annotated[bool, typer.Option("--all", help="Name every node with no kernel.")] = False,
 ) -> None:
     """Describe a model and how it would be served, or list all that keeps it from loading."""
     from snoek_engine import load_model  # slow to import, and --help should not wait for it
+    from snoek_server.discovery import model_path
 
     with plain_errors():
-        loaded = load_model(model)
+        loaded = load_model(model := model_path(model))
         say(str(model))
         for heading, lines in _sections(loaded, model, None if every else NODES_NAMED):
             for i, line in enumerate(lines):

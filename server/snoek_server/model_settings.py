@@ -1,21 +1,32 @@
-"""What an optional `model.toml` says about one model."""
+"""What an optional `model.toml`, or Triton's `config.pbtxt`, says about one model."""
 
 import reprlib
 import tomllib
+from collections.abc import Iterator
+from difflib import get_close_matches
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any, Literal, get_args
 
 from pydantic import BaseModel, ConfigDict, Field, PositiveInt, ValidationError
 
+from snoek_server.discovery import ModelFile
 from snoek_server.media.settings import ImageSettings, TextSettings
 from snoek_server.settings import InvalidSettings
+from snoek_server.triton import config as triton
 
 Duration = Annotated[float, Field(ge=0, allow_inf_nan=False)]
+Classes = list[str] | str  # the names, or a file with one on each line
 
 
 class ModelSettings(BaseModel):
     model_config = ConfigDict(strict=True, frozen=True, extra="forbid")
 
+    versions: Literal["all"] | PositiveInt | Annotated[list[PositiveInt], Field(min_length=1)] = (
+        Field("all", description='"all", how many of the highest, or a list of versions')
+    )
+    backend: Literal["auto", "cpu", "cuda", "reference"] | None = None  # by default, the server's
+    precision: Literal["exact", "fast"] | None = None
+    workers: Annotated[int, Field(gt=0, le=1024)] | None = None
     batching: bool = True
     max_batch_size: PositiveInt | None = None  # rows; by default, measured cost decides
     window_ms: Duration = 0
@@ -24,29 +35,70 @@ class ModelSettings(BaseModel):
     max_queue_size: PositiveInt = 1024
     max_queue_bytes: PositiveInt = 256 * 2**20
     max_queue_seconds: Duration = 30
+    max_run_seconds: Annotated[Duration, Field(gt=0, le=86_400)] = 60  # of a Python model
     state: dict[str, str] = {}  # from each input of a sequence's state to the output that feeds it
+    labels: dict[str, Classes] | Classes = Field(
+        {}, description="a list of names, a file's name, or a table of either by output"
+    )
     text: TextSettings | None = None
     image: ImageSettings | None = None
 
+    @property
+    def label_files(self) -> list[str]:
+        given = self.labels.values() if isinstance(self.labels, dict) else [self.labels]
+        return [name for name in given if isinstance(name, str)]
 
-def read_model_settings(model: Path) -> ModelSettings:
-    """From NAME.toml beside NAME.onnx, or `model.toml` beside it or beside its version's folder."""
-    places = [model.with_suffix(".toml"), model.with_name("model.toml")]
-    if model.stem == "model" and model.absolute().parent.name.isdigit():
-        places.append(model.absolute().parent.with_name("model.toml"))
-    path = next(filter(Path.is_file, places), None)
-    if path is None:
-        return ModelSettings()
+
+def settings_files(file: ModelFile) -> list[Path]:
+    """The first of these that exists is read."""
+    return [file.path.with_suffix(".toml"), *(folder / "model.toml" for folder in file.folders)]
+
+
+def read_model_settings(file: ModelFile) -> ModelSettings:
+    """Where there are both, the keys of the TOML file replace those of config.pbtxt."""
+    values: dict[str, Any] = {}
+    if config := file.side_file(triton.FILE_NAME):
+        values = triton.settings_of(triton.read(config))
+        _checked(values, config)
+    if (path := next(filter(Path.is_file, settings_files(file)), None)) is None:
+        return ModelSettings.model_validate(values)
     try:
-        return ModelSettings.model_validate(tomllib.loads(path.read_text("utf-8-sig")))
-    except ValidationError as error:
-        first = error.errors()[0]
-        key = ".".join(map(str, first["loc"]))
-        if first["type"] == "extra_forbidden":
-            known = ", ".join(ModelSettings.model_fields)
-            raise InvalidSettings(f"{path}: unknown key {key!r}; the keys are {known}.") from None
-        reason = first["msg"].removeprefix("Input ")
-        got = reprlib.repr(first["input"])
-        raise InvalidSettings(f"{path}: {key!r} {reason}, got {got}.") from None
+        own = tomllib.loads(path.read_text("utf-8-sig"))
     except (OSError, ValueError) as error:
         raise InvalidSettings(f"Cannot read {path}: {error}.") from None
+    return _checked(values | own, path)
+
+
+def _checked(values: dict[str, Any], path: Path) -> ModelSettings:
+    try:
+        return ModelSettings.model_validate(values)
+    except ValidationError as error:
+        problems = error.errors()
+    place = [str(part) for part in problems[0]["loc"]]
+    if unknown := [x for x in problems if x["type"] == "extra_forbidden"]:
+        raise InvalidSettings(f"{path}: {_unknown([str(part) for part in unknown[0]['loc']])}")
+    if needed := ModelSettings.model_fields[place[0]].description:
+        got = reprlib.repr(values[place[0]])
+        raise InvalidSettings(f"{path}: {place[0]!r} should be {needed}, got {got}.")
+    reason, got = problems[0]["msg"].removeprefix("Input "), reprlib.repr(problems[0]["input"])
+    raise InvalidSettings(f"{path}: {'.'.join(place[:2])!r} {reason}, got {got}.")
+
+
+def _unknown(place: list[str]) -> str:
+    table: type[BaseModel] = ModelSettings
+    names = []
+    for part in place[:-1]:  # which also names the members of unions
+        if part in table.model_fields:
+            table = next(_tables(table.model_fields[part].annotation))
+            names.append(part)
+    key, known = place[-1], list(table.model_fields)
+    said = f"unknown key {'.'.join([*names, key])!r}"
+    if names and key in ModelSettings.model_fields:
+        return f"{said}. Move it above the first [table]."
+    if close := get_close_matches(key.lower(), known, 1):
+        return f"{said}. Did you mean {close[0]!r}?"
+    return f"{said}; the keys are {', '.join(known)}."
+
+
+def _tables(annotation: Any) -> Iterator[type[BaseModel]]:
+    return (x for x in get_args(annotation) if isinstance(x, type) and issubclass(x, BaseModel))

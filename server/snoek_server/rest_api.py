@@ -13,7 +13,7 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 
 from snoek_proto import InvalidInput, Unavailable, rest_codec
 from snoek_proto.inference import TicketState
-from snoek_server import openapi
+from snoek_server import openapi, repository_api
 from snoek_server.console import add_console
 from snoek_server.failures import error_body, explain
 from snoek_server.http_body import Bodies, binary_size
@@ -74,7 +74,9 @@ def create_app(service: Service, bodies: Bodies) -> FastAPI:
     async def embeddings(http: Request) -> Response:
         """One vector for each text."""
         asked = await bodies.read_with(http, embeddings_api.decode)
-        served = service.model(embeddings_api.model_for(asked, service.models()))
+        name = embeddings_api.model_for(asked, service.repository.names, service.models())
+        await service.wake(name)
+        served = service.model(name)
         request = embeddings_api.as_request(asked, served.name, served.media)
         reply = await _while_connected(http, service.infer(served.name, "", request))
         vectors, tokens = embeddings_api.vectors_of(reply, asked, served.media)
@@ -89,6 +91,7 @@ def create_app(service: Service, bodies: Bodies) -> FastAPI:
 
     @app.get("/v1/models/{name}", tags=["OpenAI"])
     async def embedding_model(http: Request) -> Response:
+        await service.wake(http.path_params["name"])
         return JSONResponse(embeddings_api.card(service.model(http.path_params["name"]).name))
 
     model = APIRouter(tags=["any model"])
@@ -96,6 +99,7 @@ def create_app(service: Service, bodies: Bodies) -> FastAPI:
     @model.post("/infer")
     async def infer(http: Request) -> Response:
         """Run the model. The reply has the form of the request: standard, or plain."""
+        await service.wake(http.path_params["name"])
         contract = service.check_room(*_model_of(http), binary_size(http.headers))
         request = await bodies.read(http, contract)
         reply = await _while_connected(http, service.infer(*_model_of(http), request))
@@ -105,6 +109,7 @@ def create_app(service: Service, bodies: Bodies) -> FastAPI:
     async def submit(http: Request) -> Response:
         """Queue a run, and answer at once with its ticket."""
         key = http.headers.get("Idempotency-Key", "")
+        await service.wake(http.path_params["name"])
         # A repeated submit gets its ticket even when the queue is full.
         request = await bodies.read(http, service.inputs_of(*_model_of(http)))
         return JSONResponse({"ticket": await service.submit(*_model_of(http), request, key)}, 202)
@@ -121,17 +126,18 @@ def create_app(service: Service, bodies: Bodies) -> FastAPI:
 
     @model.get("")
     async def model_metadata(http: Request) -> Response:
-        return JSONResponse(service.model_metadata(*_model_of(http)))
+        return JSONResponse(await service.model_metadata(*_model_of(http)))
 
     @model.get("/config")
     async def model_config(http: Request) -> Response:
-        return JSONResponse(service.model_config(*_model_of(http)))
+        return JSONResponse(await service.model_config(*_model_of(http)))
 
     @model.get("/ready")
     async def model_ready(http: Request) -> Response:
         name, version = _model_of(http)
         return _readiness(service.model_ready(name, version), name=name)
 
+    app.include_router(repository_api.routes(service.repository))
     app.include_router(model, prefix="/v2/models/{name}")
     app.include_router(model, prefix="/v2/models/{name}/versions/{version}")
     add_console(app, service)

@@ -15,7 +15,7 @@ BEST = 5  # classes that are shown for each row
 
 
 def run(
-    model: Annotated[Path, typer.Argument(help="An .onnx or .nn file.")],
+    model: Annotated[Path, typer.Argument(help="A model's file or folder, or hf://OWNER/NAME.")],
     inputs: Annotated[
         list[str] | None,
         typer.Argument(help="Files: .npy, .npz, JSON or images. NAME=FILE names a lone input."),
@@ -36,6 +36,7 @@ def run(
     from snoek_proto.media import TEXT, TEXT_PAIR
     from snoek_server import tensor_files
     from snoek_server.backends import backend_named
+    from snoek_server.discovery import model_path
     from snoek_server.media.offline import run_once
     from snoek_server.parameters import options_of
 
@@ -43,7 +44,7 @@ def run(
         kind, to_file = backend_named(backend), output not in (None, Path("-"))
         if output and to_file and output.suffix not in tensor_files.OUTPUT_FORMATS:
             raise InvalidInput(f"--output needs an .npy, .npz or .json file, or -, got {output}.")
-        loaded = load_model(model)
+        loaded = load_model(model := model_path(model))
         if output:
             tensor_files.check_format(output, only or loaded.outputs.names)
         typed = {TEXT: text or [], TEXT_PAIR: text_pair or []}

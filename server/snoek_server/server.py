@@ -1,11 +1,9 @@
 """A server's life: listen, load the models, serve until a signal, finish the accepted work."""
 
 import asyncio
-import gc
 import os
 import signal
 import sys
-import time
 from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, contextmanager
 from functools import partial
@@ -16,12 +14,12 @@ import uvloop
 from threadpoolctl import threadpool_limits
 
 from snoek_engine import available_cores
-from snoek_server import addresses, banner, grpc_api, rest_api
+from snoek_server import addresses, grpc_api, rest_api
 from snoek_server.backends import Hardware
-from snoek_server.discovery import find_models
 from snoek_server.fast_path import FastPath, Turn
 from snoek_server.http_body import Bodies
-from snoek_server.repository import Repository
+from snoek_server.repository.starting import load_all, open_repository
+from snoek_server.repository.watching import watching
 from snoek_server.scheduling.scheduler import Scheduler
 from snoek_server.sequences import Sequences
 from snoek_server.service import Service
@@ -31,7 +29,6 @@ from snoek_server.terminal import say
 from snoek_server.tickets import Tickets
 
 _GRACE_SECONDS = 30
-_PROGRESS_SECONDS = 5
 # While a worker plans a new shape in Python, the loop waits this long after each system call.
 _SWITCH_SECONDS = 0.0005
 _KEEP_ALIVE_SECONDS = 75  # longer than the 60 s for which proxies commonly reuse a connection
@@ -48,7 +45,7 @@ def run(settings: Settings) -> None:
 async def _serve(settings: Settings) -> None:
     threads = settings.threads or available_cores()
     hardware = Hardware.find(settings.backend, threads, settings.precision)
-    repository = Repository(find_models(settings.path), hardware)
+    repository = open_repository(settings, hardware)
     scheduler = Scheduler(threads)
     store = open_store(settings)
     sequences = Sequences(store, settings.sequence_seconds, settings.sequence_bytes)
@@ -57,22 +54,21 @@ async def _serve(settings: Settings) -> None:
     stop = _stop_on_signals()
 
     async with store.connected(), _transports(service, settings) as base_url:
-        loading = asyncio.create_task(_load(repository, base_url))
+        loading = asyncio.create_task(load_all(repository, base_url))
         await asyncio.wait([loading, stop], return_when=asyncio.FIRST_COMPLETED)
         if loading.done():
             loading.result()
-            gc.collect()
-            gc.freeze()  # or each full collection would stop the loop to walk the models' graphs
-            say("", f"Ready, with --threads {threads}. Press Ctrl+C to stop.")
-            await stop
-        interrupted = loading.cancel()
+            async with watching(repository, enabled=settings.watch):
+                say("", f"Ready, with --threads {threads}. Press Ctrl+C to stop.")
+                await stop
+        loading.cancel()
         service.stop_accepting()
         say("Stopping once the accepted requests are answered.")
 
+    interrupted = repository.close()
     if interrupted:
         os._exit(0)  # a load cannot be interrupted, and a normal exit would wait for its thread
     scheduler.close()
-    repository.close()
 
 
 def _stop_on_signals() -> asyncio.Future[None]:
@@ -87,17 +83,6 @@ def _stop_on_signals() -> asyncio.Future[None]:
     for number in (signal.SIGINT, signal.SIGTERM):
         loop.add_signal_handler(number, request_stop)
     return stop
-
-
-async def _load(repository: Repository, base_url: str) -> None:
-    for index, file in enumerate(repository.files, 1):
-        say("", f"Loading {file.name} ({index} of {len(repository.files)})")
-        started = time.monotonic()
-        load = asyncio.get_running_loop().run_in_executor(None, repository.load, file)
-        while not (await asyncio.wait([load], timeout=_PROGRESS_SECONDS))[0]:
-            elapsed = time.monotonic() - started
-            say(f"  {elapsed:.0f} s so far; a first start also compiles the kernels")
-        say(*banner.describe(load.result(), base_url))
 
 
 class _HttpServer(uvicorn.Server):

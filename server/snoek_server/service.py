@@ -4,19 +4,21 @@ Descriptions are dicts in the protocol's own field names, so each transport send
 """
 
 import asyncio
-import json
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from importlib.metadata import version as package_version
 from math import inf
-from typing import Any
 
-from snoek_proto import DataType, InvalidInput, TensorInfo, TensorsInfo, Unavailable
+from snoek_proto import InvalidInput, TensorsInfo, Unavailable
 from snoek_proto.inference import CLASSES, Array, InferReply, InferRequest, size_of
 from snoek_server.classification import classes_wanted
 from snoek_server.parameters import options_of
-from snoek_server.repository import Repository, ServedModel
+from snoek_server.python_models.calls import Calls
+from snoek_server.repository import Asleep, Repository, ServedModel, descriptions
+from snoek_server.repository.descriptions import Description
+from snoek_server.repository.parking import Parked, Parking
 from snoek_server.scheduling.job import Done, Job
 from snoek_server.scheduling.queue import Queue
 from snoek_server.scheduling.scheduler import Scheduler
@@ -24,13 +26,11 @@ from snoek_server.sequences import Call, Sequences, Step
 from snoek_server.store.records import Submission
 from snoek_server.tickets import Placed, Tickets
 
-Description = dict[str, Any]
-
-_PLATFORM = "onnx_onnxv1"
 _EXTENSIONS = [
     "binary_tensor_data",
     "classification",
     "model_configuration",
+    "model_repository",
     "parameters",
     "schedule_policy",
     "sequence",
@@ -39,7 +39,7 @@ _EXTENSIONS = [
 _QUEUE_SHARE = 0.75  # of a caller's deadline; the rest is for its own run and for error
 
 
-Work = Job | Call  # to a transport: something to `cancel`
+Work = Job | Call | Parked  # to a transport: something to `cancel`
 
 
 class Service:
@@ -47,68 +47,66 @@ class Service:
         self, repository: Repository, scheduler: Scheduler, tickets: Tickets, sequences: Sequences
     ) -> None:
         self.tickets, self._sequences = tickets, sequences
-        self._repository, self._scheduler = repository, scheduler
+        self.repository, self._scheduler = repository, scheduler
         self._version = package_version("snoek")
         self._stopping = False
         self._queues: dict[tuple[str, str], Queue] = {}  # by the name and version asked for
+        self._parking = Parking(repository.wake)
+        self.calls, repository.host = Calls(self._callee_inputs, self._call), self
         tickets.start_adopting(self._place_adopted)
+
+    def changed(self, name: str, retired: list[ServedModel]) -> None:
+        """From now on, requests for this model are looked up again."""
+        self._queues = {key: queue for key, queue in self._queues.items() if key[0] != name}
+        for model in retired:
+            self._scheduler.retire(model)
+
+    def idle_since(self, model: ServedModel) -> float | None:
+        return self._scheduler.idle_since(model)
+
+    async def wake(self, name: str) -> None:
+        """Before anything that needs a model's contract, in case it loads on use."""
+        if not self._stopping:
+            await self.repository.wake(name)
 
     def stop_accepting(self) -> None:
         self._stopping = True
         self.tickets.stop_adopting()
 
     def server_ready(self) -> bool:
-        return self._repository.ready and not self._stopping
+        return self.repository.ready and not self._stopping
 
     def model_ready(self, name: str, version: str) -> bool:
-        try:
-            self._repository.get(name, version)
-        except Unavailable:
-            return False
-        return not self._stopping
+        return self.repository.is_ready(name, version) and not self._stopping
 
     def server_metadata(self) -> Description:
         return {"name": "snoek", "version": self._version, "extensions": _EXTENSIONS}
 
-    def model_metadata(self, name: str, version: str) -> Description:
-        model = self._repository.get(name, version)
-        return {
-            "name": name,
-            "versions": self._repository.versions(name),
-            "platform": _PLATFORM,
-            "inputs": _tensor_metadata(model.inputs),
-            "outputs": _tensor_metadata(model.outputs),
-        }
+    async def model_metadata(self, name: str, version: str) -> Description:
+        await self.wake(name)
+        model = self.repository.get(name, version)
+        return descriptions.metadata(model, self.repository.versions(name))
 
-    def contract(self, name: str, version: str) -> Description:
+    async def contract(self, name: str, version: str) -> Description:
         """The tensors in full, with the names of their axes, as JSON text."""
-        model = self._repository.get(name, version)
+        await self.wake(name)
+        model = self.repository.get(name, version)
         return {
             "version": model.version,
-            "versions": self._repository.versions(name),
+            "versions": self.repository.versions(name),
             "inputs": model.inputs.to_json(),
             "outputs": model.outputs.to_json(),
         }
 
-    def model_config(self, name: str, version: str) -> Description:
-        model = self._repository.get(name, version)
-        notes = {"batching": str(model.pool.verdict), **model.media.notes}
-        if labels := model.labels:
-            notes["labels"] = json.dumps(dict(labels))
-        return {
-            "name": name,
-            "platform": _PLATFORM,
-            "backend": model.pool.backend.value,
-            "max_batch_size": 0,  # dims are whole shapes, with no implied batch axis
-            "input": _tensor_configs(model.inputs),
-            "output": _tensor_configs(model.outputs),
-            "parameters": {key: {"string_value": text} for key, text in notes.items()},
-        }
+    async def model_config(self, name: str, version: str) -> Description:
+        await self.wake(name)
+        return descriptions.config(self.repository.get(name, version))
 
     def model_statistics(self, name: str, version: str) -> Description:
         """No name means every model, and no version every version."""
         if name:
-            self._repository.get(name, version)
+            with suppress(Asleep):
+                self.repository.get(name, version)
         return {
             "model_stats": [
                 {
@@ -124,7 +122,7 @@ class Service:
         }
 
     def models(self) -> list[ServedModel]:
-        return self._repository.loaded()
+        return self.repository.loaded()
 
     def model(self, name: str, version: str = "") -> ServedModel:
         return self._queue(name, version).model
@@ -154,7 +152,21 @@ class Service:
 
         `deadline` is the seconds for which the caller will wait.
         """
-        queue = self._queue(name, version)
+        if name not in self._parking.lines:  # or it would pass those that came before it
+            try:
+                queue = self._queue(name, version)
+            except Asleep:
+                pass
+            else:
+                return self._start(queue, request, done, deadline)
+        parked = Parked(
+            lambda: self._start(self._queue_of(name, version), request, done, deadline), done
+        )
+        return self._parking.add(name, parked, size_of(request.inputs.values()))
+
+    def _start(
+        self, queue: Queue, request: InferRequest, done: Done, deadline: float | None
+    ) -> Work:
         patience = queue.model.settings.max_queue_seconds
         if deadline is not None:
             patience = min(patience, _QUEUE_SHARE * deadline)
@@ -168,12 +180,7 @@ class Service:
         self, name: str, version: str, request: InferRequest, deadline: float | None = None
     ) -> InferReply:
         """As `start`. Cancel this to withdraw."""
-        answer: asyncio.Future[InferReply] = asyncio.get_running_loop().create_future()
-        work = self.start(name, version, request, partial(_settle, answer), deadline)
-        try:
-            return await answer
-        finally:
-            work.cancel()
+        return await _outcome(lambda done: self.start(name, version, request, done, deadline))
 
     def takes_stacks(self, name: str, version: str) -> bool:
         """Whether `answer_stack` is worth trying."""
@@ -206,21 +213,37 @@ class Service:
 
     async def submit(self, name: str, version: str, request: InferRequest, key: str) -> str:
         """Returns the id of a ticket. Nobody waits for it, so no backlog is too long."""
+        await self.wake(name)
         queue = self._queue(name, version)
         asked, place = Submission(name, version, request), partial(self._place, queue, request, inf)
         return await self.tickets.submit(queue.model, asked, key, place)
 
     async def end_sequence(self, name: str, version: str, sequence: str) -> None:
-        await self._sequences.end(self._repository.get(name, version).name, sequence)
+        await self.wake(name)
+        await self._sequences.end(self.repository.get(name, version).name, sequence)
 
     def _queue(self, name: str, version: str) -> Queue:
         """That of a model which takes requests."""
         if self._stopping:
             raise Unavailable("The server is stopping.")
+        return self._queues.get((name, version)) or self._queue_of(name, version)
+
+    def _queue_of(self, name: str, version: str) -> Queue:
+        """Even while the server stops, for work that it has accepted."""
         if (queue := self._queues.get((name, version))) is None:
-            queue = self._scheduler.queue(self._repository.get(name, version))
+            queue = self._scheduler.queue(self.repository.get(name, version))
             self._queues[name, version] = queue
         return queue
+
+    async def _callee_inputs(self, name: str, version: str) -> TensorsInfo:
+        await self.repository.wake(name)
+        return self.repository.get(name, version).inputs
+
+    async def _call(self, name: str, version: str, request: InferRequest) -> InferReply:
+        """For a Python model."""
+        await self.repository.wake(name)
+        queue = self._queue_of(name, version)
+        return await _outcome(lambda done: self._start(queue, request, done, None))
 
     def _place(
         self, queue: Queue, request: InferRequest, patience: float, *, promised: bool = False
@@ -246,9 +269,19 @@ class Service:
 
     async def _place_adopted(self, asked: Submission) -> Placed:
         """Even in a full queue, whose jobs may be waiting for this step of their sequence."""
+        await self.wake(asked.model)
         return self._place(
             self._queue(asked.model, asked.version), asked.request, inf, promised=True
         )
+
+
+async def _outcome(start: Callable[[Done], Work]) -> InferReply:
+    answer: asyncio.Future[InferReply] = asyncio.get_running_loop().create_future()
+    work = start(partial(_settle, answer))
+    try:
+        return await answer
+    finally:
+        work.cancel()
 
 
 def _settle(answer: asyncio.Future[InferReply], outcome: InferReply | Exception) -> None:
@@ -273,21 +306,3 @@ def _classifying(model: ServedModel, request: InferRequest, count: int) -> Infer
     names = request.outputs or model.labels or model.outputs.names
     outputs = {name: {CLASSES: count, **request.outputs.get(name, {})} for name in names}
     return replace(request, outputs=outputs)
-
-
-def _tensor_metadata(tensors: TensorsInfo) -> list[Description]:
-    return [{"name": t.name, "datatype": t.datatype.value, "shape": _dims(t)} for t in tensors]
-
-
-def _tensor_configs(tensors: TensorsInfo) -> list[Description]:
-    return [{"name": t.name, "data_type": _config_type(t), "dims": _dims(t)} for t in tensors]
-
-
-def _config_type(tensor: TensorInfo) -> str:
-    return "TYPE_STRING" if tensor.datatype is DataType.BYTES else f"TYPE_{tensor.datatype}"
-
-
-def _dims(tensor: TensorInfo) -> list[int]:
-    if tensor.shape is None:
-        return [-1]  # the protocol cannot say "any rank"
-    return [axis if isinstance(axis, int) else -1 for axis in tensor.shape]

@@ -29,7 +29,7 @@ class Settings:
         Path,
         Argument(
             help="A model file, a folder of model files, one model's folder of "
-            "VERSION/model.onnx, or a repository of NAME/VERSION/model.onnx."
+            "VERSION/model.onnx, a repository of NAME/VERSION/model.onnx, or hf://OWNER/NAME."
         ),
     ]
 
@@ -53,6 +53,12 @@ class Settings:
             case_sensitive=False, help="fast lets a GPU round the operands of products to TF32."
         ),
     ] = "exact"
+    watch: Annotated[bool, Option(help="Load and unload models as their files change.")] = True
+    lazy: Annotated[bool, Option("--lazy", help="Load each model on its first use.")] = False
+    model_bytes: Annotated[
+        int | None,
+        Option(min=1, help="Load on use, and unload idle models to keep their files within this."),
+    ] = None
     allow_python: Annotated[
         bool,
         Option("--allow-python", help="Load Python models, which run with the server's rights."),

@@ -8,6 +8,7 @@ import tritonclient.grpc
 
 from snoek_client import Client, InvalidInput
 from snoek_engine import load_model
+from snoek_server.discovery import ModelFile
 from snoek_server.model_settings import read_model_settings
 from snoek_server.settings import InvalidSettings
 from tests.engine.graphs import assert_close, worker_of
@@ -211,7 +212,14 @@ def test_the_largest_parameters_are_taken(one_thread):
 @pytest.mark.parametrize(
     ("text", "message"),
     {
-        "max_batch = 8": "unknown key 'max_batch'; the keys are batching, max_batch_size",
+        "max_batch = 8": "unknown key 'max_batch'. Did you mean 'max_batch_size'",
+        "Workers = 8": "Did you mean 'workers'",
+        "zzz = 8": "the keys are versions, backend",
+        "text = {poling = 'cls'}": "unknown key 'text.poling'. Did you mean 'pooling'",
+        "image = {size = {hight = 8}}": "unknown key 'image.size.hight'. Did you mean 'height'",
+        "[text]\nworkers = 1": "Move it above the first",
+        "versions = []": "'versions' should be \"all\", how many",
+        "backend = 'tpu'": "'backend' should be 'auto', 'cpu'",
         "max_batch_size = 0": "'max_batch_size' should be greater than 0, got 0",
         "window_ms = nan": "'window_ms' should be a finite number",
         "state = {s = 1}": "'state.s' should be a valid string",
@@ -221,4 +229,4 @@ def test_the_largest_parameters_are_taken(one_thread):
 def test_bad_settings_are_explained(tmp_path, text, message):
     (tmp_path / "model.toml").write_text(text)
     with pytest.raises(InvalidSettings, match=message):
-        read_model_settings(write_model(tmp_path / "1/model.onnx", adding(1)))
+        read_model_settings(ModelFile("m", 1, write_model(tmp_path / "1/model.onnx", adding(1))))

@@ -3,7 +3,7 @@ from pathlib import Path
 import pytest
 
 from snoek_proto import SnoekError
-from snoek_server.discovery import find_models
+from snoek_server.discovery import Source, model_path
 
 
 def touch(root, files):
@@ -28,6 +28,11 @@ LAYOUTS = {
         ".",
         [("a", 1), ("b", 1), ("b", 2), ("c", 1)],
     ),
+    "a folder from the hub": (["net/onnx/model.onnx", "net/config.json"], "net", [("net", 1)]),
+    "one in a repository": (["net/onnx/model.onnx", "a.onnx"], ".", [("a", 1), ("net", 1)]),
+    "a model named onnx": (["onnx/model.onnx", "a.onnx"], ".", [("a", 1), ("onnx", 1)]),
+    "Python": (["a/1/model.py", "b/model.py", "c.py", "model.py"], ".", [("a", 1), ("b", 1)]),
+    "one Python model's folder": (["net/model.py"], "net", [("net", 1)]),
     "no version folder": (["a/model.onnx", "b[1].onnx"], ".", [("a", 1), ("b[1]", 1)]),
 }
 
@@ -35,24 +40,28 @@ LAYOUTS = {
 @pytest.mark.parametrize(("files", "path", "expected"), LAYOUTS.values(), ids=list(LAYOUTS))
 def test_layouts(tmp_path, files, path, expected):
     touch(tmp_path, files)
-    assert [(file.name, file.version) for file in find_models(tmp_path / path)] == expected
+    assert [(file.name, file.version) for file in Source(tmp_path / path).models()] == expected
 
 
 def test_the_current_folder_has_a_name(tmp_path, monkeypatch):
     touch(tmp_path, ["net/1/model.onnx"])
     monkeypatch.chdir(tmp_path / "net")
-    assert [file.name for file in find_models(Path())] == ["net"]
+    assert [file.name for file in Source(Path()).models()] == ["net"]
 
 
 @pytest.mark.parametrize(
     ("files", "says"),
     [
         (STRAYS, "No models in"),
-        (["a.onnx", "a/1/model.onnx"], "would both be version 1 of 'a'"),
-        (["a.onnx", "a.nn"], "would both be version 1 of 'a'"),
+        (["a.onnx", "b/1/model.onnx"], "holds the models"),
     ],
 )
-def test_refusals(tmp_path, files, says):
+def test_a_command_needs_one_model(tmp_path, files, says):
     touch(tmp_path, files)
     with pytest.raises(SnoekError, match=says):
-        find_models(tmp_path)
+        model_path(tmp_path)
+
+
+def test_a_command_takes_the_highest_version(tmp_path):
+    touch(tmp_path, ["9/model.onnx", "10/model.onnx"])
+    assert model_path(tmp_path) == tmp_path / "10/model.onnx"

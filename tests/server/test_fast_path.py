@@ -243,7 +243,7 @@ def test_only_unusual_requests_reach_the_app_and_an_idle_connection_closes(repos
             assert (await reader.read()).startswith(b"HTTP/1.1 200")
             assert len(asked) == 1
 
-    repository.load(repository.files[0])
+    asyncio.run(repository.load("a"))
     asyncio.run(check())
 
 
@@ -261,5 +261,5 @@ def test_a_stop_waits_for_a_request_that_is_half_sent(repository, service):  # n
             assert reply.startswith(b"HTTP/1.1 200")
             assert b"connection: close" in reply
 
-    repository.load(repository.files[0])
+    asyncio.run(repository.load("a"))
     asyncio.run(check())

@@ -49,6 +49,7 @@ def test_metadata(server):
         "binary_tensor_data",
         "classification",
         "model_configuration",
+        "model_repository",
         "parameters",
         "schedule_policy",
         "sequence",

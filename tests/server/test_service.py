@@ -7,7 +7,7 @@ import pytest
 
 from snoek_engine import BackendType
 from snoek_server.backends import Hardware
-from snoek_server.discovery import find_models
+from snoek_server.discovery import Source
 from snoek_server.http_body import Bodies
 from snoek_server.repository import Repository
 from snoek_server.rest_api import create_app
@@ -25,7 +25,7 @@ BODY = {"inputs": [{"name": "x", "datatype": "FP32", "shape": [1, 2], "data": [1
 def repository(tmp_path):
     for name in "ab":
         write_model(tmp_path / f"{name}.onnx")
-    return Repository(find_models(tmp_path), Hardware(BackendType.REFERENCE, threads=1))
+    return Repository(Source(tmp_path), Hardware(BackendType.REFERENCE, threads=1))
 
 
 @pytest.fixture
@@ -50,16 +50,17 @@ def statuses(service):
 
 def test_ready_only_between_the_last_load_and_the_stop(repository, service):
     assert statuses(service) == [200, 503, 503, 503, 503]
-    repository.load(repository.files[0])
+    asyncio.run(repository.load("a"))
     assert statuses(service) == [200, 503, 200, 200, 503]
-    repository.load(repository.files[1])
+    asyncio.run(repository.load("b"))
     assert statuses(service) == [200, 200, 200, 200, 200]
     service.stop_accepting()
     assert statuses(service) == [200, 503, 503, 503, 503]
 
 
 def test_an_unexpected_failure_is_logged_but_not_shown(repository, service, caplog):
-    repository.load(repository.files[0]).pool.close()
+    asyncio.run(repository.load("a"))
+    repository.get("a").pool.close()
     reply = call(service, "models/a/infer")
     assert reply.status_code == 500
     assert reply.json() == {"error": "Internal error. The server's log has the details."}

@@ -18,7 +18,7 @@ from snoek_proto.inference import InferReply
 from snoek_proto.rest_stacks import sort_into_stacks
 from snoek_proto.values import each_to_json, to_json
 from snoek_server.backends import Hardware
-from snoek_server.discovery import find_models
+from snoek_server.discovery import Source
 from snoek_server.repository import Repository
 from snoek_server.scheduling import queue
 from snoek_server.scheduling.scheduler import Scheduler
@@ -51,11 +51,8 @@ SERVED = {
 
 @pytest.fixture(scope="module")
 def repository(tmp_path_factory):
-    files = find_models(write_models(tmp_path_factory.mktemp("stacks"), SERVED))
-    repository = Repository(files, Hardware(BackendType.CPU, threads=1))
-    for file in repository.files:
-        repository.load(file)
-    return repository
+    source = Source(write_models(tmp_path_factory.mktemp("stacks"), SERVED))
+    return Repository(source, Hardware(BackendType.CPU, threads=1))
 
 
 @pytest.fixture
@@ -63,7 +60,10 @@ def service(repository, monkeypatch):
     monkeypatch.setattr(queue, "HOP_SECONDS", 1e9)  # every run that has been timed is brief
     scheduler = Scheduler(1)
     sequences = Sequences(MemoryStore(), 1, 0)
-    yield Service(repository, scheduler, Tickets(sequences, 1, 0), sequences)
+    service = Service(repository, scheduler, Tickets(sequences, 1, 0), sequences)
+    for name in repository.names:
+        asyncio.run(repository.start(name))
+    yield service
     scheduler.close()
 
 

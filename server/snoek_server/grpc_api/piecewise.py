@@ -34,6 +34,7 @@ async def _run(service: Service, in_flight: InFlight, context: Context) -> Infer
     if (size := sum(first.sizes)) > MAX_REQUEST_BYTES:
         raise TooLarge(f"A request may have {MAX_REQUEST_BYTES} bytes, got {size}.")
     model = first.request.model_name, first.request.model_version
+    await service.wake(model[0])
     service.check_room(*model, size)
     assembly = Assembly(first.sizes)
     assembly.add(first.data)

@@ -28,13 +28,27 @@ def protocol_methods(service: Service, arrivals: Arrivals) -> dict[str, Method]:
             return pb.ModelReadyResponse(ready=False)
 
     async def model_metadata(request: pb.ModelMetadataRequest) -> Message:
-        return pb.ModelMetadataResponse(**service.model_metadata(request.name, request.version))
+        metadata = await service.model_metadata(request.name, request.version)
+        return pb.ModelMetadataResponse(**metadata)
 
     async def model_config(request: pb.ModelConfigRequest) -> Message:
-        return pb.ModelConfigResponse(config=service.model_config(request.name, request.version))
+        return pb.ModelConfigResponse(
+            config=await service.model_config(request.name, request.version)
+        )
 
     async def model_statistics(request: pb.ModelStatisticsRequest) -> Message:
         return pb.ModelStatisticsResponse(**service.model_statistics(request.name, request.version))
+
+    async def index(request: pb.RepositoryIndexRequest) -> Message:
+        return pb.RepositoryIndexResponse(models=service.repository.index(only_ready=request.ready))
+
+    async def load(request: pb.RepositoryModelLoadRequest) -> Message:
+        await service.repository.load(request.model_name, request.parameters)
+        return pb.RepositoryModelLoadResponse()
+
+    async def unload(request: pb.RepositoryModelUnloadRequest) -> Message:
+        await service.repository.unload(request.model_name)
+        return pb.RepositoryModelUnloadResponse()
 
     async def model_infer(wire: bytes, context: Context) -> bytes:
         await arrivals.gathered()
@@ -51,6 +65,9 @@ def protocol_methods(service: Service, arrivals: Arrivals) -> dict[str, Method]:
         "ModelMetadata": unary(pb.ModelMetadataRequest, model_metadata),
         "ModelConfig": unary(pb.ModelConfigRequest, model_config),
         "ModelStatistics": unary(pb.ModelStatisticsRequest, model_statistics),
+        "RepositoryIndex": unary(pb.RepositoryIndexRequest, index),
+        "RepositoryModelLoad": unary(pb.RepositoryModelLoadRequest, load),
+        "RepositoryModelUnload": unary(pb.RepositoryModelUnloadRequest, unload),
         "ModelInfer": unary_bytes(model_infer),
     }
 
@@ -59,7 +76,7 @@ def snoek_methods(service: Service) -> dict[str, Method]:
     tickets = service.tickets
 
     async def model_contract(request: pb.ModelMetadataRequest) -> Message:
-        return pb.ModelContractResponse(**service.contract(request.name, request.version))
+        return pb.ModelContractResponse(**await service.contract(request.name, request.version))
 
     async def submit(message: pb.SubmitRequest) -> Message:
         model = message.request.model_name, message.request.model_version

@@ -49,9 +49,8 @@ def decode(body: Buffer, _: object = None) -> Embeddings:
     return asked
 
 
-def model_for(asked: Embeddings, models: list[ServedModel]) -> str:
+def model_for(asked: Embeddings, names: list[str], models: list[ServedModel]) -> str:
     """A served name. A hub's "owner/name" finds the model that is served as "name"."""
-    names = {model.name for model in models}
     if asked.model:
         short = asked.model.rpartition("/")[2]
         return short if asked.model not in names and short in names else asked.model

@@ -18,7 +18,8 @@ Labels = dict[str, list[str]]
 
 
 def media_beside(path: Path, model: Model) -> tuple[Media, Labels]:
-    find, settings = ModelFile(path.stem, 1, path).side_file, read_model_settings(path)
+    file = ModelFile(path.stem, 1, path)
+    find, settings = file.side_file, read_model_settings(file)
     return load_media(find, model, settings.text, settings.image), read_labels(find, model.outputs)
 
 

@@ -1,58 +1,331 @@
-"""Which models are served now."""
+"""Which models are served now. It is used from the event loop, and loads one model at a time."""
 
-from collections.abc import Iterable
+import asyncio
+import logging
+import time
+from collections import defaultdict
+from collections.abc import Callable, Collection
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass, field
+from enum import Enum, auto
+from functools import partial
+from typing import Any, Protocol, TypeVar
 
-from snoek_proto import NotFound, Unavailable
+from snoek_proto import InvalidInput, NotFound, Unavailable
 from snoek_server.backends import Hardware
-from snoek_server.discovery import ModelFile
+from snoek_server.discovery import ModelFile, Source
+from snoek_server.python_models.calls import Calls
 from snoek_server.repository import loading
+from snoek_server.repository.plans import Plan, Version, make_plan
 from snoek_server.repository.served import ServedModel
+from snoek_server.repository.stamps import Stamp, stamp_of, usual_files
+from snoek_server.repository.sweeping import Sweeper, sweep
+from snoek_server.settings import InvalidSettings
+from snoek_server.terminal import say
+
+T = TypeVar("T")
+Look = tuple[list[ModelFile], Stamp]
+
+ROOM_SECONDS = 10  # for which a load waits for other models to fall idle
+UNUSED_SECONDS = 1  # for which a new model is safe from eviction, until its first request
+_ROOM_PAUSE = 0.02
+
+_log = logging.getLogger(__name__)
+
+
+class Host(Protocol):
+    """Whatever runs the models."""
+
+    calls: Calls
+
+    def changed(self, name: str, retired: list[ServedModel]) -> None: ...
+
+    def idle_since(self, model: ServedModel) -> float | None: ...
+
+
+class Asleep(Unavailable):
+    """The model loads on use. Whoever can wait should await `wake`, and then ask again."""
+
+
+class _State(Enum):
+    LOADING = auto()  # with nothing to serve meanwhile
+    SETTLED = auto()
+    ASLEEP = auto()
+    UNLOADED = auto()
+
+
+@dataclass(eq=False)
+class _Entry:
+    name: str
+    files: list[ModelFile]
+    state: _State
+    seen: Stamp = field(default_factory=dict)
+    served: dict[int, Version] = field(default_factory=dict)  # rising
+    failed: list[Version] = field(default_factory=list)
+    loaded_at: float = 0.0
+    waking: asyncio.Task[None] | None = None
+
+    @property
+    def models(self) -> list[ServedModel]:
+        return [version.model for version in self.served.values() if version.model]
 
 
 class Repository:
-    def __init__(self, files: Iterable[ModelFile], hardware: Hardware) -> None:
-        self.files = sorted(files)
-        self._hardware = hardware
-        # By name, then by rising version. None stands for a model that is not warm yet.
-        self._models: dict[str, dict[str, ServedModel | None]] = {}
-        for file in self.files:
-            self._models.setdefault(file.name, {})[str(file.version)] = None
+    host: Host  # the service, which says so when it is made
+
+    def __init__(
+        self,
+        source: Source,
+        hardware: Hardware,
+        *,
+        allow_python: bool = False,
+        lazy: bool = False,
+        most_bytes: int | None = None,
+    ) -> None:
+        self.source, self._hardware, self._allow_python = source, hardware, allow_python
+        self._most_bytes, self.lazy = most_bytes, lazy or most_bytes is not None
+        self._entries = {name: self._new(name, files) for name, files in self._find().items()}
+        self._first = set(self._entries.values())  # readiness waits for these alone
+        self._unsettled: dict[str, Look] = {}
+        self._lock = asyncio.Lock()
+        self._thread = ThreadPoolExecutor(1, "snoek-load")  # one, since each gets a heap of its own
+        self._reading: Future[Any] | None = None
+        self._sweeper = Sweeper(lambda model: self.host.idle_since(model) is None)
 
     @property
     def ready(self) -> bool:
-        return all(all(versions.values()) for versions in self._models.values())
+        """Every model has had its turn. One that failed does not keep traffic from the others."""
+        self._first = {entry for entry in self._first if entry.state is _State.LOADING}
+        return not self._first
 
-    def load(self, file: ModelFile) -> ServedModel:
-        """Load and warm one of the files, and then offer it. Blocks."""
-        served = loading.load(file, self._hardware)
-        self._models[served.name][served.version] = served
-        return served
-
-    def versions(self, name: str) -> list[str]:
-        if name not in self._models:
-            # Triton's users match on the first four words.
-            raise NotFound(
-                f"Request for unknown model {name!r}; the models are {list(self._models)}."
-            )
-        return list(self._models[name])
+    @property
+    def names(self) -> list[str]:
+        return sorted(self._entries)
 
     def get(self, name: str, version: str = "") -> ServedModel:
         """Look a model up. No version means the highest."""
-        versions = self.versions(name)
-        version = version or versions[-1]
-        if version not in versions:
+        entry = self._entry(name)
+        if entry.state is _State.ASLEEP:
+            raise Asleep(f"Model {name!r} is not loaded yet. Try again.")
+        if entry.state is _State.LOADING:
+            raise Unavailable(f"Model {name!r} is still loading.")
+        if not (models := {model.version: model for model in entry.models}):
+            why = entry.failed[-1].reason if entry.failed else "It was unloaded."
+            raise NotFound(f"Request for unknown model: {name!r} has no available versions. {why}")
+        if (model := models.get(version or next(reversed(models)))) is None:
             raise NotFound(
                 f"Request for unknown model version {version!r} of {name!r}; "
-                f"the versions are {versions}."
+                f"the versions are {list(models)}."
             )
-        model = self._models[name][version]
-        if model is None:
-            raise Unavailable(f"Model {name!r} is still loading.")
         return model
 
-    def loaded(self) -> list[ServedModel]:
-        return [x for versions in self._models.values() for x in versions.values() if x]
+    def is_ready(self, name: str, version: str) -> bool:
+        entry = self._entry(name)
+        if entry.state is _State.ASLEEP:
+            return version in ("", *(str(file.version) for file in entry.files))
+        return bool(entry.served and self.get(name, version))
 
-    def close(self) -> None:
-        for model in self.loaded():
-            model.pool.close()
+    def versions(self, name: str) -> list[str]:
+        return [model.version for model in self.served(name)]
+
+    def served(self, name: str) -> list[ServedModel]:
+        return self._entry(name).models
+
+    def loaded(self) -> list[ServedModel]:
+        return [model for name in self.names for model in self._entries[name].models]
+
+    def problems(self, name: str) -> list[str]:
+        """In full, for the operator."""
+        return [version.problem for version in self._entry(name).failed]
+
+    def index(self, *, only_ready: bool = False) -> list[dict[str, str]]:
+        rows = [row for name in self.names for row in _rows(self._entries[name])]
+        return [row for row in rows if row["state"] == "READY" or not only_ready]
+
+    async def start(self, name: str) -> None:
+        """A model's first load. The caller reports its problems."""
+        async with self._lock:
+            if (entry := self._entries.get(name)) and entry.state is _State.LOADING:
+                await self._update(entry)
+
+    async def load(self, name: str, parameters: Collection[str] = ()) -> None:
+        """Serve the model as its files now are. It goes on even if its caller leaves."""
+        if parameters:  # to ignore them would serve another model than was asked for
+            raise InvalidInput(
+                f"A load takes no parameters, got {min(parameters)!r}. Put the model's files and "
+                "settings in the repository."
+            )
+        await asyncio.shield(self._load(name))
+
+    async def unload(self, name: str) -> None:
+        """It stays out until `load`, whatever happens to its files."""
+        async with self._lock:
+            self._retire(self._entry(name), _State.UNLOADED, "unloaded")
+
+    async def wake(self, name: str) -> None:
+        """Load the model, if it is waiting for its use."""
+        while (entry := self._entries.get(name)) and entry.state is _State.ASLEEP:
+            if entry.waking is None or entry.waking.done():
+                entry.waking = asyncio.create_task(self._wake(entry))
+            await asyncio.shield(entry.waking)
+
+    async def refresh(self) -> bool:
+        """Follow the files that are as they were at the last call. Says whether to call again."""
+        async with self._lock:
+            changed = await self._in_thread(self._changes)
+            before, self._unsettled = self._unsettled, changed
+            for name, look in changed.items():
+                if look == before.get(name):
+                    await self._follow(name, *look)
+        return bool(changed)
+
+    def close(self) -> bool:
+        """End the Python models' processes. Says whether a load, which cannot be ended, is on."""
+        for model in (*self.loaded(), *self._sweeper.retired):
+            model.end_processes()
+        return self._reading is not None and not self._reading.done()
+
+    def _new(self, name: str, files: list[ModelFile]) -> _Entry:
+        return _Entry(name, files, _State.ASLEEP if self.lazy else _State.LOADING)
+
+    def _entry(self, name: str) -> _Entry:
+        if name not in self._entries:
+            # Triton's users match on the first four words.
+            raise NotFound(f"Request for unknown model {name!r}; the models are {self.names}.")
+        return self._entries[name]
+
+    def _find(self) -> dict[str, list[ModelFile]]:
+        found = defaultdict(list)
+        for file in self.source.models():
+            found[file.name].append(file)
+        return found
+
+    def _changes(self) -> dict[str, Look]:
+        found, changed = self._find(), {}
+        for name in {*found, *self._entries}:
+            entry, files = self._entries.get(name), found[name]
+            known = entry.seen if entry else {}
+            look = files, stamp_of([*known, *(x for file in files for x in usual_files(file))])
+            if entry is None or look != (entry.files, entry.seen):
+                changed[name] = look
+        return changed
+
+    async def _follow(self, name: str, files: list[ModelFile], seen: Stamp) -> None:
+        entry = self._entries.setdefault(name, self._new(name, files))
+        entry.files = files
+        if not files:
+            self._retire(self._entries.pop(name), _State.UNLOADED, "is gone")
+        elif entry.state is _State.UNLOADED:
+            entry.seen = seen
+        elif self.lazy and not entry.served:
+            entry.seen, entry.state, entry.failed = seen, _State.ASLEEP, []
+        else:
+            await self._update(entry, report=True)
+
+    async def _load(self, name: str) -> None:
+        async with self._lock:
+            try:
+                files = (await self._in_thread(self._find))[name]
+            except InvalidSettings as error:
+                _log.error("%s", error)
+                raise Unavailable("The repository cannot be read.") from None
+            if not files:
+                raise NotFound(f"Cannot load {name!r}: the repository has no such model.")
+            entry = self._entries.setdefault(name, self._new(name, files))
+            entry.files = files
+            await self._update(entry, report=True, anew=True)
+        if entry.failed:
+            failed = entry.failed[-1]
+            raise InvalidInput(
+                f"Cannot load version {failed.file.version} of {name!r}: {failed.reason}"
+            )
+
+    async def _wake(self, entry: _Entry) -> None:
+        async with self._lock:
+            if entry.state is _State.ASLEEP:
+                await self._update(entry, report=True)
+
+    async def _update(self, entry: _Entry, *, report: bool = False, anew: bool = False) -> None:
+        if not entry.served and entry.state is not _State.ASLEEP:
+            entry.state = _State.ASLEEP if self.lazy else _State.LOADING
+        plan = await self._in_thread(partial(make_plan, entry.files, entry.served, anew=anew))
+        await self._make_room(entry, plan)
+        answer = partial(self.host.calls.answer, asyncio.get_running_loop(), entry.name)
+        load = partial(
+            loading.load, hardware=self._hardware, answer=answer if self._allow_python else None
+        )
+        before = entry.models
+        await self._in_thread(partial(plan.carry_out, load, before[-1] if before else None))
+
+        entry.failed = [version for version in plan.wanted if version.problem]
+        entry.seen, entry.loaded_at = plan.seen, time.monotonic()
+        self._serve(entry, plan.result(entry.served), _State.SETTLED)
+        if report:
+            for version in entry.failed:
+                _log.error("Cannot load model %r: %s", entry.name, version.problem)
+            if entry.served and entry.models != before:
+                say(f"Serving {entry.name}, version {', '.join(map(str, entry.served))}")
+
+    def _retire(self, entry: _Entry, state: _State, news: str) -> None:
+        if entry.served:
+            say(f"Model {entry.name} {news}")
+        entry.failed = []
+        self._serve(entry, {}, state)
+
+    def _serve(self, entry: _Entry, served: dict[int, Version], state: _State) -> None:
+        before, entry.served, entry.state = entry.models, served, state
+        retired = [model for model in before if model not in entry.models]
+        self.host.changed(entry.name, retired)
+        self._sweeper.add(retired)
+
+    async def _make_room(self, needy: _Entry, plan: Plan) -> None:
+        """Put the models that have been idle for longest to sleep."""
+        if (limit := self._most_bytes) is None:
+            return
+        if plan.size > limit:
+            problem = f"It has {plan.size} bytes, and --model-bytes allows {limit}."
+            plan.wanted = [Version(plan.wanted[-1].file, {}, problem=problem)]
+            return
+        others = [entry for entry in self._entries.values() if entry is not needy]
+        deadline = time.monotonic() + ROOM_SECONDS
+        while plan.size + sum(x.size for entry in others for x in entry.served.values()) > limit:
+            idle = {x: since for x in others if (since := self._idle_since(x)) is not None}
+            if idle:
+                self._retire(min(idle, key=idle.__getitem__), _State.ASLEEP, "left to make room")
+            elif time.monotonic() < deadline:
+                await asyncio.sleep(_ROOM_PAUSE)
+            else:
+                raise Unavailable(
+                    f"There is no room for model {needy.name!r}: models may have {limit} bytes, "
+                    "and those that are loaded are busy. Try again later."
+                )
+        if self._sweeper.retired:
+            sweep()  # before the next takes its place
+
+    def _idle_since(self, entry: _Entry) -> float | None:
+        times = [self.host.idle_since(model) for model in entry.models]
+        if not times or None in times:
+            return None
+        since = max(entry.loaded_at, *filter(None, times), 0)
+        return None if since == entry.loaded_at > time.monotonic() - UNUSED_SECONDS else since
+
+    async def _in_thread(self, work: Callable[[], T]) -> T:
+        self._reading = reading = self._thread.submit(work)
+        return await asyncio.wrap_future(reading)
+
+
+def _rows(entry: _Entry) -> list[dict[str, str]]:
+    """Its lines in the index."""
+    if entry.state is _State.LOADING:
+        states = {file.version: ("LOADING", "") for file in entry.files}
+    elif entry.state is _State.ASLEEP:
+        states = {entry.files[-1].version: ("READY", "loads on use")}
+    else:
+        states = {file.version: ("UNAVAILABLE", "unloaded") for file in entry.files}
+        states |= {x.file.version: ("UNAVAILABLE", x.reason) for x in entry.failed}
+        reasons = {x.file.version: x.reason for x in entry.failed}
+        states |= {number: ("READY", reasons.get(number, "")) for number in entry.served}
+    return [
+        {"name": entry.name, "version": str(number), "state": state, "reason": reason}
+        for number, (state, reason) in sorted(states.items())
+    ]

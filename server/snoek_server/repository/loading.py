@@ -1,27 +1,62 @@
-"""From a model's files to a warm pool of workers."""
+"""From a model's files to a warm pool of workers. It blocks."""
 
 import hashlib
+from collections.abc import Mapping
 
-from snoek_engine import BatchingPool, Model, load_model
+from snoek_engine import BatchingPool, load_model
 from snoek_engine.loading.memories import Memory, problem_with
+from snoek_proto import TensorsInfo
 from snoek_server.backends import Hardware
 from snoek_server.discovery import ModelFile
 from snoek_server.media.loading import load_media, read_labels
+from snoek_server.model_files import external_weights
 from snoek_server.model_settings import ModelSettings, read_model_settings
+from snoek_server.python_models.pool import PythonPool
+from snoek_server.python_models.process import Answer
+from snoek_server.repository.labels import labels_of
 from snoek_server.repository.served import ServedModel
 from snoek_server.settings import InvalidSettings
+from snoek_server.triton import config as triton
+from snoek_server.triton.contract import load_as_declared
 
 
-def load(file: ModelFile, hardware: Hardware) -> ServedModel:
-    """Blocks."""
-    settings, model = read_model_settings(file.path), load_model(file.path)
-    state = _state_of(model, settings, file)
+def load(file: ModelFile, hardware: Hardware, answer: Answer | None) -> ServedModel:
+    """`answer` is for a Python model's calls to others. Without it, no Python is run."""
+    settings = read_model_settings(file)
+    if not file.is_python:
+        return _load_graph(file, settings, hardware)
+    if answer is None:
+        raise InvalidSettings(f"{file.path} is code, which is run only with --allow-python.")
+    pool = PythonPool(file.name, file.path, settings.workers or 1, settings.max_run_seconds, answer)
+    state = _state_of(file, settings, pool.inputs, pool.outputs)
+    return ServedModel(
+        name=file.name,
+        version=str(file.version),
+        file=file,
+        inputs=pool.inputs,
+        outputs=pool.outputs,
+        pool=pool,
+        settings=settings,
+        labels=labels_of(file, settings, pool.outputs, any_count=False),
+        state=state,
+        identity=_identity(file, state),
+    )
+
+
+def _load_graph(file: ModelFile, settings: ModelSettings, hardware: Hardware) -> ServedModel:
+    config = triton.read(path) if (path := file.side_file(triton.FILE_NAME)) else None
+    model = load_model(file.path) if config is None else load_as_declared(file.path, config)
+    outputs = model.outputs
+    if config is not None and (declared := [x.name for x in config.output]):
+        outputs = TensorsInfo(tuple(outputs[name] for name in declared)).copy(read_only=True)
+    state = dict(model.memories) | _state_of(file, settings, model.inputs, model.outputs)
+    labels = labels_of(file, settings, outputs, any_count=config is not None)
     media = load_media(file.side_file, model, settings.text, settings.image)
-    backend, config, size, reason = hardware.place(model)
+    backend, worker_config, size, reason = hardware.place(model, settings)
     pool = BatchingPool(
         model,
         backend,
-        config,
+        worker_config,
         size=size,
         batching=settings.batching,
         max_rows=settings.max_batch_size,
@@ -32,22 +67,37 @@ def load(file: ModelFile, hardware: Hardware) -> ServedModel:
         version=str(file.version),
         file=file,
         inputs=model.inputs,
-        outputs=model.outputs,
+        outputs=outputs,
         pool=pool,
         settings=settings,
-        labels={**read_labels(file.side_file, model.outputs), **model.labels},
+        labels={**read_labels(file.side_file, outputs), **model.labels, **labels},
         state=state,
-        identity=hashlib.sha256(file.path.read_bytes()).hexdigest() if state else "",
+        identity=_identity(file, state),
         backend_reason=reason,
         media=media,
+        triton=config,
+        hidden=frozenset(model.outputs.names) - frozenset(outputs.names),
     )
 
 
-def _state_of(model: Model, settings: ModelSettings, file: ModelFile) -> dict[str, str]:
+def _state_of(
+    file: ModelFile, settings: ModelSettings, inputs: TensorsInfo, outputs: TensorsInfo
+) -> dict[str, str]:
     for pair in map(Memory._make, settings.state.items()):
-        if problem := problem_with(pair, model.inputs, model.outputs):
+        if problem := problem_with(pair, inputs, outputs):
             raise InvalidSettings(
                 f"The settings of {file.path} feed the state {pair.input!r} from "
                 f"{pair.output!r}, but {problem}."
             )
-    return dict(model.memories) | settings.state
+    return settings.state
+
+
+def _identity(file: ModelFile, state: Mapping[str, str]) -> str:
+    if not state:
+        return ""
+    digest, folder = hashlib.sha256(ascii(sorted(state.items())).encode()), file.path.parent
+    weights = [folder / name for name in external_weights(file.path)]
+    for path in [file.path, *(sorted(folder.glob("*.py")) if file.is_python else weights)]:
+        with path.open("rb") as stream:
+            digest.update(hashlib.file_digest(stream, "sha256").digest())
+    return digest.hexdigest()

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 from snoek_engine import BatchingPool, Request
 from snoek_proto import InvalidInput, TensorInfo, TensorsInfo
+from snoek_proto import messages as pb
 from snoek_proto.inference import CLASSES, Array, InferReply, InferRequest
 from snoek_proto.media import MEDIA_INPUTS
 from snoek_server.classification import classes_wanted, classify
@@ -12,6 +13,9 @@ from snoek_server.discovery import ModelFile
 from snoek_server.media.front import Media
 from snoek_server.model_settings import ModelSettings
 from snoek_server.parameters import Options
+from snoek_server.python_models.pool import PythonPool
+
+Pool = BatchingPool | PythonPool
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,13 +27,15 @@ class ServedModel:
     file: ModelFile
     inputs: TensorsInfo
     outputs: TensorsInfo
-    pool: BatchingPool
+    pool: Pool
     settings: ModelSettings
     labels: Mapping[str, Sequence[int | str]]  # by output
     state: Mapping[str, str]  # from each input that a sequence supplies to the output that feeds it
     identity: str  # of a model with state: equal on every replica that has the same file
-    backend_reason: str
+    backend_reason: str = ""
     media: Media = field(default_factory=Media)
+    triton: pb.ModelConfig | None = None  # its config.pbtxt
+    hidden: frozenset[str] = frozenset()  # outputs that only feed the state
 
     def request(
         self, inputs: Mapping[str, Array], options: Options, outputs: Collection[str] = ()
@@ -39,7 +45,14 @@ class ServedModel:
             joins = self.pool.verdict.joins
             if request := self.media.request(inputs, self.inputs, outputs, options, joins):
                 return request
-        return self.pool.request(inputs, options.seed)
+        checked = self.pool.request(inputs, options.seed)
+        if self.triton is not None and (most := self.triton.max_batch_size):
+            for name, array in inputs.items():
+                if array.shape[:1] > (most,):
+                    raise InvalidInput(
+                        f"Input {name!r} has {len(array)} rows, and the max_batch_size is {most}."
+                    )
+        return checked
 
     def output(self, name: str) -> TensorInfo:
         """One of its own, or one that is made from them for a text."""
@@ -50,10 +63,18 @@ class ServedModel:
 
     def reply(self, request: InferRequest, results: Mapping[str, Array]) -> InferReply:
         if not request.outputs:
+            if self.hidden:
+                results = {name: x for name, x in results.items() if name not in self.hidden}
             return InferReply(self.name, self.version, results, request.id)
         outputs = {}
         for name, wishes in request.outputs.items():
             outputs[name] = results[name]
             if CLASSES in wishes and (count := classes_wanted(self.output(name), wishes)):
-                outputs[name] = classify(name, results[name], count, self.labels.get(name, ()))
+                unbatched = self.triton is not None and not self.triton.max_batch_size
+                scores = results[name].ravel() if unbatched else results[name]
+                outputs[name] = classify(name, scores, count, self.labels.get(name, ()))
         return InferReply(self.name, self.version, outputs, request.id)
+
+    def end_processes(self) -> None:
+        if isinstance(self.pool, PythonPool):
+            self.pool.close()

@@ -13,8 +13,9 @@ from collections import deque
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
+from weakref import WeakSet
 
-from snoek_engine import Request
+from snoek_engine import BatchingPool, Request
 from snoek_proto.inference import Array
 from snoek_server.scheduling.job import Job, Outputs
 from snoek_server.scheduling.queue import Queue, extent_of
@@ -26,7 +27,7 @@ LOOP_SECONDS = 0.001  # of brief runs, after which the event loop sees to its co
 
 
 @dataclass(eq=False)
-class _Share:
+class Share:
     """A model's part of the threads."""
 
     queue: Queue
@@ -41,35 +42,38 @@ class _Share:
 class Dispatcher:
     def __init__(self, threads: int) -> None:
         self._threads = threads
-        self._shares: dict[Queue, _Share] = {}
-        self._wanting: dict[_Share, None] = {}  # those that have work and may lack a thread for it
-        self._running: dict[Run, _Share] = {}
-        self._woken: dict[Queue, None] = {}  # those with new jobs in this turn of the loop
+        # A share lives as long as its queue, which holds it: a retired model's may still be used.
+        self._shares: WeakSet[Share] = WeakSet()
+        self._wanting: dict[Share, None] = {}  # those that have work and may lack a thread for it
+        self._running: dict[Run, Share] = {}
+        self._woken: dict[Share, None] = {}  # those with new jobs in this turn of the loop
         self._most_spent = 0.0
         self._next_request = 0.0  # when another run may be asked to yield
         self._timer: asyncio.Handle | None = None
 
     def wake(self, queue: Queue) -> None:
         """The queue has a new job. All that come in one turn of the loop can share a batch."""
-        if queue not in self._shares:
-            self._shares[queue] = _Share(queue, ThreadPoolExecutor(self._threads, "snoek-run"))
+        if queue.share is None:
+            queue.share = Share(queue, ThreadPoolExecutor(self._threads, "snoek-run"))
+            self._shares.add(queue.share)
         if not self._woken:
             asyncio.get_running_loop().call_soon(self._dispatch_woken)
-        self._woken[queue] = None
+        self._woken[queue.share] = None
 
     def run_stack(
         self, queue: Queue, first: Request, stacked: Mapping[str, Array]
     ) -> Outputs | None:
         """Run requests like `first` here and now, if that is how they would run from the queue."""
         count = len(next(iter(stacked.values())))
-        extent, share = (first, rows := count * first.rows, count), self._shares[queue]
-        free = len(self._running) < self._threads and queue.empty and not share.paused
+        extent, share = (first, rows := count * first.rows, count), queue.share
         pool = queue.model.pool
+        assert share and isinstance(pool, BatchingPool)  # noqa: PT018 (it takes stacks)
+        free = len(self._running) < self._threads and queue.empty and not share.paused
         fits = pool.can_join(first, first) and rows <= (pool.max_rows or rows)
-        if not (free and fits and queue.is_brief(*extent)):
+        if not (free and queue.has_worker and fits and queue.is_brief(*extent)):
             return None
         began, clock = time.monotonic(), time.thread_time()
-        outcome = pool.run_stack(stacked)
+        outcome, queue.last_used = pool.run_stack(stacked), began
         self._charge(share, computing := time.thread_time() - clock)
         if isinstance(outcome, Exception):
             return None
@@ -79,7 +83,7 @@ class Dispatcher:
 
     def close(self) -> None:
         """Drop all work, and wait for the threads."""
-        shares, self._threads = self._shares.values(), 0  # what ends may make other jobs ready
+        shares, self._threads = list(self._shares), 0  # what ends may make other jobs ready
         for run in [*self._running, *(run for share in shares for run in share.paused)]:
             run.abandon()
         for share in shares:
@@ -89,8 +93,8 @@ class Dispatcher:
     def _dispatch_woken(self) -> None:
         self._count_time()
         woken, self._woken = self._woken, {}
-        for queue in woken:
-            if (share := self._shares[queue]) not in self._wanting:
+        for share in woken:
+            if share not in self._wanting:
                 # A model that asked for nothing has saved up nothing, but may go first.
                 level = min((other.spent for other in self._wanting), default=self._most_spent)
                 share.spent = max(share.spent, level - SLICE)
@@ -104,7 +108,9 @@ class Dispatcher:
         while True:
             dues = {share: due for share in self._wanting if (due := share.due()) < math.inf}
             self._wanting = dict.fromkeys(dues)
-            ready = [share for share, due in dues.items() if due <= now]
+            ready = [
+                x for x, due in dues.items() if due <= now and (x.paused or x.queue.has_worker)
+            ]
             if not ready or len(self._running) >= self._threads:
                 break
             if time.monotonic() > now + LOOP_SECONDS:
@@ -117,7 +123,7 @@ class Dispatcher:
         if later:
             self._timer = asyncio.get_running_loop().call_later(min(later) - now, self._dispatch)
 
-    def _claim(self, needy: _Share, now: float) -> bool:
+    def _claim(self, needy: Share, now: float) -> bool:
         """Ask a model that is ahead for a thread. Says whether another model holds one at all."""
         others = [run for run, share in self._running.items() if share is not needy]
         ahead = [
@@ -138,7 +144,7 @@ class Dispatcher:
             run.since, self._most_spent = now, max(self._most_spent, share.spent)
         return now
 
-    def _start(self, share: _Share) -> None:
+    def _start(self, share: Share) -> None:
         if share.paused:
             self._running[run := share.paused.popleft()] = share
             run.resume()
@@ -146,12 +152,13 @@ class Dispatcher:
             self._run_here(share, jobs)
         elif jobs:
             self._running[run := Run(jobs, self._paused)] = share
+            share.queue.runs += 1
             loop, pool = asyncio.get_running_loop(), share.queue.model.pool
             share.executor.submit(
                 lambda: loop.call_soon_threadsafe(self._ended, run, share, run.compute(pool))
             )
 
-    def _run_here(self, share: _Share, jobs: Sequence[Job]) -> None:
+    def _run_here(self, share: Share, jobs: Sequence[Job]) -> None:
         began, clock = time.monotonic(), time.thread_time()
         outcomes = compute(share.queue.model.pool, jobs)
         self._charge(share, seconds := time.thread_time() - clock)
@@ -159,7 +166,7 @@ class Dispatcher:
             share.queue.measured(jobs, seconds, seconds)
         share.queue.finish(jobs, outcomes, began)
 
-    def _charge(self, share: _Share, seconds: float) -> None:
+    def _charge(self, share: Share, seconds: float) -> None:
         share.spent += seconds
         self._most_spent = max(self._most_spent, share.spent)
 
@@ -169,11 +176,12 @@ class Dispatcher:
         self._wanting[share] = None
         self._dispatch()
 
-    def _ended(self, run: Run, share: _Share, outcomes: Sequence[Outputs | Exception]) -> None:
+    def _ended(self, run: Run, share: Share, outcomes: Sequence[Outputs | Exception]) -> None:
         if run in self._running:
             self._release(run)
         else:
             share.paused.remove(run)
+        share.queue.runs -= 1
         # A run is in cycles with its pause and its jobs, and tensors should not wait for those.
         jobs, run.jobs = run.jobs, ()
         if _all_good(outcomes):
@@ -182,7 +190,7 @@ class Dispatcher:
         # After the callbacks of what has just ended: a ticket's result bears on who may start.
         asyncio.get_running_loop().call_soon(self._dispatch)
 
-    def _release(self, run: Run) -> _Share:
+    def _release(self, run: Run) -> Share:
         self._count_time()
         self._next_request = 0.0
         return self._running.pop(run)

@@ -7,14 +7,18 @@ from collections import OrderedDict
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import islice
+from typing import TYPE_CHECKING
 
 from snoek_engine import Request
 from snoek_proto import DataType, Unavailable
 from snoek_proto.inference import InferRequest
 from snoek_server.parameters import Options
-from snoek_server.repository import ServedModel
+from snoek_server.repository.served import ServedModel
 from snoek_server.scheduling.job import Job, Outputs
 from snoek_server.scheduling.statistics import Statistics
+
+if TYPE_CHECKING:
+    from snoek_server.scheduling.dispatcher import Share
 
 BATCH_SECONDS = 0.05  # a longer run gains little speed, and its first member waits for all of it
 LEAST_BATCH = 4  # times its first member: a slow model may be slow because it reads its weights
@@ -46,6 +50,9 @@ class Queue:
         self._job_seconds = self._byte_seconds = 0.0  # 0 until a run has been measured
         self._costs: dict[Hashable, float] = {}  # the seconds of the last run of each shape
         self.statistics = Statistics()
+        self.share: Share | None = None  # its dispatcher's, from its first job on
+        self.runs = 0  # that hold a worker, whether they are running or paused
+        self.last_used = 0.0
         self.takes_stacks = False  # while its runs are brief
         strings = any(x.datatype is DataType.BYTES for x in model.outputs)
         self._may_stack = model.pool.stacks and not (strings or model.settings.window_ms)
@@ -59,6 +66,10 @@ class Queue:
     @property
     def empty(self) -> bool:
         return not self._waiting
+
+    @property
+    def has_worker(self) -> bool:
+        return self.runs < self.model.pool.size
 
     def check_room(self, size: int) -> None:
         if len(self._waiting) >= self._most_jobs:
@@ -138,7 +149,8 @@ class Queue:
         self, batch: Sequence[Job], outcomes: Sequence[Outputs | Exception], began: float
     ) -> None:
         """End the jobs of a run. One that was abandoned has no outcomes."""
-        ran, count, rows, waited = time.monotonic() - began, 0, 0, 0.0
+        self.last_used = time.monotonic()
+        ran, count, rows, waited = self.last_used - began, 0, 0, 0.0
         for job, outcome in zip(batch, outcomes, strict=False):
             if isinstance(outcome, Exception):
                 job.fail(outcome)

@@ -7,6 +7,7 @@ from queue import SimpleQueue
 
 from snoek_engine import BatchingPool, Pause
 from snoek_server.media.running import run_together
+from snoek_server.repository.served import Pool
 from snoek_server.scheduling.job import Job, Outputs
 
 
@@ -15,11 +16,11 @@ class _Abandoned(BaseException):
 
 
 def compute(
-    pool: BatchingPool, jobs: Sequence[Job], pause: Pause | None = None
+    pool: Pool, jobs: Sequence[Job], pause: Pause | None = None
 ) -> Sequence[Outputs | Exception]:
     try:
         requests, media = [job.request for job in jobs], jobs[0].queue.model.media
-        if media.active:
+        if media.active and isinstance(pool, BatchingPool):
             return run_together(media, pool, requests, pause)
         return pool.run_together(requests, pause)
     except Exception as error:
@@ -55,7 +56,7 @@ class Run:
         self._pause.request()
         self._resumed.put(None)
 
-    def compute(self, pool: BatchingPool) -> Sequence[Outputs | Exception]:
+    def compute(self, pool: Pool) -> Sequence[Outputs | Exception]:
         """In a worker's thread. Gives no outcomes if it is abandoned."""
         start = time.thread_time()
         try:

@@ -1,0 +1,98 @@
+"""Fetch a model from the Hugging Face hub: its graph, its weights and its JSON, and never code."""
+
+import posixpath
+import re
+import reprlib
+import sys
+from fnmatch import fnmatchcase
+from pathlib import Path
+from urllib.parse import quote
+
+from snoek_server.extras import needs_extra
+from snoek_server.model_files import MODULE_FILES, SIDE_FILES, external_weights
+from snoek_server.settings import InvalidSettings
+
+_ADDRESS = re.compile(r"hf:/(\w[^/@]*/([^/@]+))(?:@([^/]+))?(?:/(.+))?", re.IGNORECASE)
+_USUAL = "onnx/model.onnx", "model.onnx"
+
+
+def is_address(path: Path) -> bool:
+    return path.as_posix().lower().startswith("hf:")  # a Path has made one slash of the two
+
+
+def fetch(address: Path) -> tuple[str, int, Path]:
+    """The model's name, its version and its file here."""
+    if not (parts := _ADDRESS.fullmatch(address.as_posix())):
+        raise InvalidSettings("A model on the hub is named hf://OWNER/NAME[@REVISION][/FILE.onnx].")
+    repo, name, revision, wanted = parts.groups("")
+    with needs_extra("hub", "Fetching from hf://"):
+        import huggingface_hub as hub
+        from huggingface_hub import errors
+
+    try:
+        # Plain files: in the hub's own cache, external weights are links that leave their folder.
+        place = f"{name}@{quote(revision or 'main', safe='')}"
+        folder = hub.cached_assets_path("snoek", repo.partition("/")[0], place)
+        try:
+            info = hub.model_info(repo, revision=revision or None, timeout=30)
+        except (errors.RepositoryNotFoundError, errors.RevisionNotFoundError):
+            raise
+        except Exception as error:  # offline, or the hub is down
+            if not (kept := _fetched_whole(folder, wanted)):
+                raise
+            print(f"Using the copy of {repo} that is here: {_reason(error)}", file=sys.stderr)
+            return name, 1, kept
+
+        files = [file.rfilename for file in info.siblings or ()]
+        model = choose(repo, files, wanted)
+
+        def download(*names: str) -> None:
+            for file in filter(names.__contains__, files):
+                hub.hf_hub_download(repo, file, revision=info.sha, local_dir=folder)
+
+        _marker(folder, wanted).unlink(missing_ok=True)
+        download(model, *(file for file in files if _is_side_file(file, model)))
+        weights = [x for x in external_weights(folder / model) if not x.endswith(".py")]
+        download(*(posixpath.normpath(posixpath.join(model, "..", x)) for x in weights))
+        _marker(folder, wanted).write_text(model)
+    except InvalidSettings:
+        raise
+    except Exception as error:  # of the hub's client, of the library under it, or of the disk
+        raise InvalidSettings(f"Cannot fetch hf://{repo}: {_reason(error)}") from None
+    return name, 1, folder / model
+
+
+def choose(repo: str, files: list[str], wanted: str) -> str:
+    graphs = [file for file in files if file.lower().endswith(".onnx")]
+    for choice in [wanted] if wanted else [*_USUAL, *graphs * (len(graphs) == 1)]:
+        if choice in graphs:
+            return choice
+    if not graphs:
+        raise InvalidSettings(
+            f"hf://{repo} has no .onnx file. Export one, or find a copy that has."
+        )
+    listing = reprlib.Repr()
+    listing.maxlist, listing.maxstring = 20, 200
+    raise InvalidSettings(
+        f"hf://{repo} has no {wanted or 'model.onnx'}. Name one of {listing.repr(graphs)}, "
+        f"as in hf://{repo}/{graphs[0]}."
+    )
+
+
+def _is_side_file(file: str, model: str) -> bool:
+    name = file.removeprefix(posixpath.dirname(model) + "/")
+    return name in SIDE_FILES or fnmatchcase(name, MODULE_FILES)
+
+
+def _marker(folder: Path, wanted: str) -> Path:
+    """Names the model's file once all is here. Without its pooling, it would answer otherwise."""
+    return folder / f".fetched-{quote(wanted, safe='')}"
+
+
+def _fetched_whole(folder: Path, wanted: str) -> Path | None:
+    marker = _marker(folder, wanted)
+    return folder / marker.read_text() if marker.exists() else None
+
+
+def _reason(error: Exception) -> str:
+    return " ".join(str(error).split()) or type(error).__name__

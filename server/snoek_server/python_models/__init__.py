@@ -1,0 +1,1 @@
+"""Models that are a Python function, each in processes of its own."""

@@ -1,0 +1,52 @@
+"""The names of classes that a model's settings give."""
+
+from snoek_proto import TensorInfo, TensorsInfo
+from snoek_server.discovery import ModelFile
+from snoek_server.model_files import is_inside
+from snoek_server.model_settings import Classes, ModelSettings
+from snoek_server.settings import InvalidSettings
+
+
+def labels_of(
+    file: ModelFile, settings: ModelSettings, outputs: TensorsInfo, *, any_count: bool
+) -> dict[str, list[str]]:
+    """By output. Triton takes `any_count`, and leaves a class past the last label unnamed."""
+    if not isinstance(given := settings.labels, dict):
+        if len(outputs) != 1:
+            raise InvalidSettings(f"Under [labels], say which of {outputs.names} they are for.")
+        given = {outputs.names[0]: given}
+    labels = {}
+    for output, classes in given.items():
+        if output not in outputs:
+            raise InvalidSettings(
+                f"There are labels for {output!r}; the outputs are {outputs.names}."
+            )
+        names = _read(file, classes)
+        count = _classes(outputs[output]) or len(names)
+        if count != len(names) and not any_count:
+            raise InvalidSettings(
+                f"There are {len(names)} labels for the {count} classes of {output!r}."
+            )
+        labels[output] = (names + [""] * count)[:count]
+    return labels
+
+
+def _read(file: ModelFile, classes: Classes) -> list[str]:
+    if not isinstance(classes, str):
+        return classes
+    if not is_inside(classes) or (path := file.side_file(classes)) is None:
+        raise InvalidSettings(f"The file of labels {classes!r} is not in the model's folder.")
+    try:
+        return path.read_text("utf-8-sig").rstrip("\n").split("\n")
+    except (OSError, ValueError) as error:
+        raise InvalidSettings(f"Cannot read {path}: {error}.") from None
+
+
+def _classes(output: TensorInfo) -> int | None:
+    """As classification counts them: all but the first of several axes."""
+    shape, count = output.shape or (None,), 1
+    for size in shape[1:] or shape:
+        if not isinstance(size, int):
+            return None
+        count *= size
+    return count

@@ -1,0 +1,39 @@
+"""Tell whether a model's files have changed, without reading them."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from pathlib import Path
+
+from snoek_server.discovery import ModelFile
+from snoek_server.model_files import MODULE_FILES, SIDE_FILES
+from snoek_server.model_settings import settings_files
+
+Stamp = dict[Path, tuple[int, int, int, int] | None]  # None for a file that is not there
+
+
+def stamp_of(paths: Iterable[Path]) -> Stamp:
+    stamp: Stamp = dict.fromkeys(paths)
+    for path in stamp:
+        with suppress(OSError):
+            found = path.stat()  # a copy may keep the first time, but never the second
+            stamp[path] = found.st_mtime_ns, found.st_ctime_ns, found.st_size, found.st_ino
+    return stamp
+
+
+def is_current(stamp: Stamp) -> bool:
+    return stamp_of(stamp) == stamp
+
+
+def usual_files(file: ModelFile) -> Iterator[Path]:
+    """Not the whole folder, where the server's own log may be growing."""
+    yield file.path
+    yield from settings_files(file)
+    for folder in file.folders:
+        yield from (folder / name for name in (*SIDE_FILES, "config.pbtxt"))
+        with suppress(OSError):
+            if (folder / "modules.json").exists():
+                yield from folder.glob(MODULE_FILES)
+    if file.is_python:
+        for pattern in ("*.py", "*/*.py"):
+            with suppress(OSError):
+                yield from file.path.parent.glob(pattern)

@@ -1,0 +1,1 @@
+"""Serving a repository that was laid out for Triton, by its config.pbtxt files."""

@@ -1,0 +1,117 @@
+"""hf:// addresses, with the hub's real client and a stand-in for its server."""
+
+import hashlib
+import json
+import subprocess
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+import pytest
+
+from snoek_proto import SnoekError
+from snoek_server import hub
+from snoek_server.extras import needs_extra
+from tests.server.harness import SNOEK, Server, environment
+from tests.server.live import Live, write_heavy
+
+COMMIT = "a" * 40
+WANTED = {"onnx/model.onnx", "onnx/model.onnx_data", "config.json", "1_Pooling/config.json"}
+UNWANTED = {"modeling.py", "model.py", "model.toml", "pytorch_model.bin", "onnx/model_int8.onnx"}
+
+
+class Hub(BaseHTTPRequestHandler):
+    def do_HEAD(self):
+        folder, listing = self.server.folder, {"id": "owner/net", "sha": COMMIT}
+        name = self.path.removeprefix(f"/owner/net/resolve/{COMMIT}/")
+        if self.path.partition("?")[0] == "/api/models/owner/net":
+            listing["siblings"] = [{"rfilename": name} for name in WANTED | UNWANTED]
+            content = json.dumps(listing).encode()
+        elif name in WANTED | UNWANTED:
+            content = (folder / name).read_bytes()
+            self.server.asked.add(name)
+        else:
+            self.send_error(404)
+            return b""
+        self.send_response(200)
+        self.send_header("Content-Length", str(len(content)))
+        self.send_header("ETag", hashlib.sha1(content).hexdigest())
+        self.send_header("X-Repo-Commit", COMMIT)
+        self.end_headers()
+        return content
+
+    def do_GET(self):
+        self.wfile.write(self.do_HEAD())
+
+    def log_message(self, *_):
+        pass
+
+
+@pytest.fixture
+def stand_in(tmp_path):
+    with ThreadingHTTPServer(("127.0.0.1", 0), Hub) as server:
+        server.folder, server.asked = tmp_path / "net", set()
+        for name in WANTED | UNWANTED:
+            (server.folder / name).parent.mkdir(parents=True, exist_ok=True)
+            (server.folder / name).write_text("{}")
+        write_heavy(server.folder / "onnx/model.onnx", 7, 4096, "model.onnx_data")
+        server.variables = {
+            "HF_ENDPOINT": f"http://127.0.0.1:{server.server_port}",
+            "HF_HOME": str(tmp_path / "home"),
+            "HF_HUB_OFFLINE": "0",
+            "HF_TOKEN": "",
+            "TQDM_POSITION": "-1",  # show progress even without a terminal
+        }
+        threading.Thread(target=server.serve_forever, args=[0.02]).start()
+        yield server
+        server.shutdown()
+
+
+def test_it_fetches_only_the_model_and_its_side_files_and_then_works_offline(stand_in):
+    with Server("hf://owner/net", **stand_in.variables) as server:
+        assert Live.added(server, "net") == 7
+        assert "model.onnx: 100%" in server.errors
+    assert stand_in.asked == WANTED
+
+    offline = environment(**stand_in.variables | {"HF_HUB_OFFLINE": "1"})
+    command = [SNOEK, "compare", "hf://owner/net"]
+    result = subprocess.run(command, env=offline, capture_output=True, text=True)
+    assert "agree" in result.stdout
+    assert "Using the copy of owner/net" in result.stderr
+
+
+def test_a_missing_model_is_one_plain_error(stand_in):
+    command, variables = [SNOEK, "inspect", "hf://owner/absent"], environment(**stand_in.variables)
+    result = subprocess.run(command, env=variables, capture_output=True, text=True)
+    assert result.returncode == 1
+    (line,) = result.stderr.splitlines()
+    assert line.startswith("Error: Cannot fetch hf://owner/absent: ")
+
+
+@pytest.mark.parametrize(
+    ("files", "wanted", "chosen"),
+    [
+        (["a.onnx", "model.onnx", "onnx/model.onnx"], "", "onnx/model.onnx"),
+        (["README.md", "x/net.onnx"], "", "x/net.onnx"),
+        (["a.onnx", "model.onnx"], "a.onnx", "a.onnx"),
+    ],
+)
+def test_which_file_is_the_model(files, wanted, chosen):
+    assert hub.choose("o/n", files, wanted) == chosen
+
+
+@pytest.mark.parametrize(
+    ("files", "wanted", "says"),
+    [
+        (["model.py", "model.safetensors"], "model.py", "has no .onnx file"),
+        (["a.onnx", "b.onnx"], "", "as in hf://o/n/a.onnx"),
+        (["a.onnx", "model.py"], "model.py", "has no model.py"),
+    ],
+)
+def test_no_file_is_guessed_at(files, wanted, says):
+    with pytest.raises(SnoekError, match=says):
+        hub.choose("o/n", files, wanted)
+
+
+def test_a_missing_extra_gives_its_install_command():
+    with pytest.raises(SnoekError, match=r"pip install 'snoek\[hub\]'"), needs_extra("hub", "It"):
+        import a_package_that_is_not_installed  # noqa: F401
