@@ -15,7 +15,8 @@ from scipy.signal import resample_poly
 from torch import nn
 
 from benchmarks import zoo
-from benchmarks.samples import TEXTS, Feed, Samples, photos, split
+from benchmarks.samples import Feed, Samples, photos, split
+from benchmarks.texts import TEXTS
 
 RATE = 16_000
 BATCH, TOKENS = {0: "batch"}, {0: "batch", 1: "sequence"}

@@ -24,7 +24,8 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 from sklearn.svm import SVC
 
-from benchmarks.samples import TEXTS, Samples, split
+from benchmarks.samples import Samples, split
+from benchmarks.texts import TEXTS
 
 HELD_OUT = 64
 

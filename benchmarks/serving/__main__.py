@@ -7,10 +7,10 @@ import shutil
 from pathlib import Path
 
 from benchmarks.__main__ import HERE, build
-from benchmarks.serving import beside_peers, overhead
+from benchmarks.serving import beside_peers, overhead, text
 from benchmarks.serving.servers import LOAD_CORE, SETUPS, python_of
 
-PARTS = "policy", "models", "large"
+PARTS = "policy", "models", "large", "text"
 PEERS = list(dict.fromkeys(setup.server for setup in SETUPS[1:]))
 
 
@@ -31,10 +31,13 @@ def main() -> None:
         parser.error("it needs two cores, and the programs wrk and taskset")
 
     needed = ["policy"] * ("policy" in parts) + ["minilm", "resnet50"] * ("models" in parts)
-    if missing := [name for name in needed if not (models / name).exists()]:
+    needed += ["minilm"] * ("text" in parts)
+    if missing := [name for name in dict.fromkeys(needed) if not (models / name).exists()]:
         build(missing, models)
     for peer in options.peers if "policy" in parts else ():
         python_of(peer)
+    if "text" in parts:
+        python_of("FastAPI")
 
     os.sched_setaffinity(0, {LOAD_CORE})
     gc.freeze()  # a full collection here would count as the server's latency
@@ -47,6 +50,9 @@ def main() -> None:
         print()
     if "large" in parts:
         overhead.report_large()
+        print()
+    if "text" in parts:
+        text.report(models / "minilm", options.rounds, 2 * options.seconds)
 
 
 if __name__ == "__main__":

@@ -22,10 +22,12 @@ class Setup(NamedTuple):
     server: str
     max_batch: int | None  # None is Snoek's default
     formats: tuple[str, ...]
+    options: tuple[str, ...] = ()  # Snoek's
 
     def __str__(self) -> str:
         batching = {None: "defaults", 1: "no batching"}
-        return f"{self.server}, {batching.get(self.max_batch, f'batches of {self.max_batch}')}"
+        how = " ".join(self.options) or batching.get(self.max_batch, f"batches of {self.max_batch}")
+        return f"{self.server}, {how}"
 
 
 # No peer has one setting that is best for both a lone caller and a crowd, so each gets both.
@@ -68,10 +70,13 @@ def running(setup: Setup, model: Path) -> Iterator[Running]:
         }
         if setup.server == "Snoek":
             (link := Path(scratch, "model.onnx")).symlink_to(model)
-            command = [Path(sys.executable).with_name("snoek"), "serve", link]
+            if "text" in setup.formats:
+                link.with_name("tokenizer.json").symlink_to(model.with_name("tokenizer.json"))
+            command = [Path(sys.executable).with_name("snoek"), "serve", link, *setup.options]
             command += [f"--http-port={ports[0]}", f"--grpc-port={ports[1]}"]
         else:
-            command = [python_of(setup.server), PEERS / f"run_{setup.server.lower()}.py"]
+            script = f"run_{setup.server.lower()}{'_text' * ('text' in setup.formats)}.py"
+            command = [python_of(setup.server), PEERS / script]
             names = "MODEL", "SCRATCH", "HTTP_PORT", "GRPC_PORT", "MAX_BATCH"
             values = model, scratch, *ports, setup.max_batch
             variables |= {f"PEER_{name}": str(x) for name, x in zip(names, values, strict=True)}

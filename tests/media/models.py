@@ -2,11 +2,14 @@
 
 import io
 import json
+import shutil
 import string
 
 import numpy as np
 import onnx
 from PIL import Image
+
+from tests.server.harness import ROOT
 
 SPECIAL = ["[PAD]", "[UNK]", "[CLS]", "[SEP]"]
 LETTERS = list(string.ascii_lowercase)
@@ -131,10 +134,6 @@ def pixel_echo(tensor="float[N, 3, H, W]", name="pixel_values"):
 COLOURS = """g (float[N, 3, 8, 8] pixel_values) => (float[N, 3] logits) <int64[2] axes = {2, 3}> {
     logits = ReduceMean <keepdims = 0> (pixel_values, axes)
 }"""
-COUNTER = """g (float[N, 2] obs, float[N, 2] memory) => (float[N, 2] action, float[N, 2] next) {
-    next = Add(memory, obs)
-    action = Tanh(next)
-}"""
 CLASSES = {"id2label": dict(enumerate(LABELS))}
 VIT = {"image_processor_type": "ViTImageProcessor", "size": 8}
 
@@ -171,11 +170,10 @@ def write_repository(root):
         ("broken", ENCODER, {"tokenizer.json": "{"}),
         ("colours", COLOURS, {"preprocessor_config.json": VIT, "config.json": CLASSES}),
         ("pixels", pixel_echo("uint8[N, H, W, 3]", "image"), {"model.toml": "[image]"}),
-        ("counter", COUNTER, {"model.toml": '[state]\nmemory = "next"'}),
         (HOSTILE, pixel_echo("float[N, 2]", '"<b>x</b>"'), {}),
     ]:
         write(root / name, graph, files)
-    return root
+    return shutil.copytree(ROOT / "examples/agents", root, dirs_exist_ok=True)
 
 
 def file_of(picture, kind="PNG", **options):
