@@ -85,6 +85,8 @@ def decode_request(
         inputs, used = _read_plain(tensors, contract or TensorsInfo()), 0
     else:
         inputs, used = _read_standard(tensors, binary, read)
+    if read is from_values and any(map(_has_infinity, inputs.values())):
+        _refuse_overflow(bytes(text))
     if used != len(binary):
         raise InvalidInput(f"The inputs declare {used} bytes after the JSON, got {len(binary)}.")
     request = InferRequest(
@@ -176,16 +178,34 @@ def _opening(model: str, version: str) -> bytes:
 
 def _parse_anything(text: bytes) -> _Request[Any]:
     try:
-        # Windows tools write a byte-order mark or UTF-16, and tritonclient a bare NaN.
-        if (encoding := json.detect_encoding(text)) != "utf-8":
-            text = text.decode(encoding).encode()
-        document = pydantic_core.from_json(text, allow_inf_nan=True)
+        # tritonclient writes a bare NaN.
+        document = pydantic_core.from_json(_in_utf8(text), allow_inf_nan=True)
     except ValueError as error:
         raise InvalidInput(f"Invalid JSON in the request body: {error}.") from None
     try:
         return msgspec.convert(document, _Request[Any])
     except msgspec.ValidationError as error:
         raise InvalidInput(f"Bad request body: {error}.") from None
+
+
+def _in_utf8(text: bytes) -> bytes:
+    """Windows tools write a byte-order mark, or UTF-16."""
+    encoding = json.detect_encoding(text)
+    return text if encoding == "utf-8" else text.decode(encoding).encode()
+
+
+def _has_infinity(array: Array) -> bool:
+    return not array.dtype.hasobject and bool(np.isinf(array).any())
+
+
+def _refuse_overflow(text: bytes) -> None:
+    """The lenient parser reads 1e999 as if it were Infinity. The strict one tells them apart."""
+    try:
+        msgspec.json.decode(_in_utf8(text).replace(b"Infinity", b"0").replace(b"NaN", b"0"))
+    except msgspec.DecodeError:
+        raise InvalidInput(
+            'A number in the request is beyond the range of FP64. For infinity, write "Infinity".'
+        ) from None
 
 
 def _read_plain(tensors: dict[str, Any], contract: TensorsInfo) -> dict[str, Array]:

@@ -32,6 +32,7 @@ _STATUSES: dict[type[SnoekError], Status] = {
     DeadlineExceeded: Status(504, StatusCode.DEADLINE_EXCEEDED),
     SnoekError: Status(500, StatusCode.INTERNAL),
 }
+CODES = [status.grpc for status in _STATUSES.values()]
 
 
 def status_of(error: SnoekError) -> Status:

@@ -9,19 +9,13 @@ from snoek_server.settings import InvalidSettings
 Address = ipaddress.IPv4Address | ipaddress.IPv6Address
 
 
-def resolve(host: str, *, allow_unauthenticated: bool) -> Address:
+def resolve(host: str) -> Address:
     """The one address on which both transports listen; IPv4 where the name has both."""
     try:
         *_, (name, *_) = min(socket.getaddrinfo(host, None, type=socket.SOCK_STREAM))
     except (OSError, UnicodeError):
         raise InvalidSettings(f"--host needs an address or a known name, got {host!r}.") from None
-    address = ipaddress.ip_address(name)
-    if not (address.is_loopback or allow_unauthenticated):
-        raise InvalidSettings(
-            f"--host {host} is beyond loopback, and whoever can reach it could use the models. "
-            "Add --allow-unauthenticated if that is what you want."
-        )
-    return address
+    return ipaddress.ip_address(name)
 
 
 def listen(address: Address, port: int, option: str) -> socket.socket:

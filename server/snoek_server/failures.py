@@ -2,11 +2,17 @@
 
 import logging
 
+from starlette.responses import JSONResponse, Response
+
 from snoek_proto import SnoekError
-from snoek_proto.statuses import Status, error_for, status_of
+from snoek_proto.statuses import CODES, Status, error_for, status_of
 
 # Messages quote the caller. gRPC clients drop a reply whose message, escaped, passes 8 KiB.
 _MAX_MESSAGE_BYTES = 2000
+
+# For the metrics. The codes are those of gRPC, whichever transport carried the error.
+SENT = dict.fromkeys(CODES, 0)
+_ADVICE = {401: {"WWW-Authenticate": "Bearer"}, 503: {"Retry-After": "1"}}
 
 _log = logging.getLogger(__name__)
 
@@ -14,7 +20,13 @@ _log = logging.getLogger(__name__)
 def explain(error: Exception) -> tuple[Status, str]:
     """The status and message for a reply."""
     shown = public(error)
-    return status_of(shown), str(shown)
+    SENT[(status := status_of(shown)).grpc] += 1
+    return status, str(shown)
+
+
+def failure_response(error: Exception, path: str = "") -> Response:
+    (status, _), message = explain(error)
+    return JSONResponse(error_body(message, status, path), status, _ADVICE.get(status))
 
 
 def error_body(message: str, status: int, path: str) -> dict[str, object]:

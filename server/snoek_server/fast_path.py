@@ -6,30 +6,29 @@ length. Every other byte goes to uvicorn, and so to the ordinary route, which an
 
 import asyncio
 import logging
-import time
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from functools import partial
 from typing import Any
 
-from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol, RequestResponseCycle
-
 from snoek_proto.inference import InferReply, InferRequest
 from snoek_proto.rest_codec import decode_request, encode_reply
 from snoek_proto.rest_stacks import Stack, sort_into_stacks
+from snoek_server.caller import CALLER
+from snoek_server.failures import failure_response
 from snoek_server.http_body import Bodies, is_modest
+from snoek_server.http_connection import Connection, Phase
 from snoek_server.http_heads import (
     MAX_HEAD_BYTES,
     Head,
     head_text,
     success_head,
-    usual_head,
     without_upgrade,
 )
 from snoek_server.repository import Asleep
-from snoek_server.rest_api import failure_response
 from snoek_server.service import Service, Work
+from snoek_server.visits import ID_HEADER, Observer, Visit
 
 _SMALL_BYTES = 2**16  # of a body for which Python's own overhead matters more than a copy
 
@@ -77,35 +76,49 @@ def _start_each(arrivals: Iterable["_Arrival"]) -> None:
         connection.start(head, body)
 
 
-class FastPath(HttpToolsProtocol):
-    # Python shares its fast layout only between objects of up to 30 attributes.
+class FastPath(Connection):
     __slots__ = (
-        "_answered",
         "_bodies",
         "_busy",
-        "_closing",
         "_held",
         "_missing",
-        "_parsing",
-        "_running",
+        "_observer",
+        "_read_head",
         "_service",
         "_turn",
         "_unwanted",
+        "_visit",
         "_work",
     )
 
-    def __init__(self, service: Service, bodies: Bodies, turn: Turn, **arguments: Any) -> None:
+    def __init__(
+        self,
+        service: Service,
+        bodies: Bodies,
+        turn: Turn,
+        read_head: Callable[[bytes], Head | None],
+        observer: Observer | None,
+        **arguments: Any,
+    ) -> None:
         super().__init__(**arguments)
         self._service, self._bodies, self._turn = service, bodies, turn
-        self._parsing = False  # uvicorn is in the middle of a message
-        self._running: RequestResponseCycle | None = None  # uvicorn's, ahead of any pipelined
+        self._read_head, self._observer = read_head, observer
         self._busy = False  # we owe a reply
+        self._visit: Visit | None = None  # of the request that it is owed to
         self._work: Work | asyncio.Task[None] | None = None  # what to cancel if the caller leaves
         self._held: list[bytes] = []  # part of a usual request, or what came behind a whole one
         self._missing = 0  # bytes of that part
         self._unwanted = 0  # bytes still to come of a request that has been refused
-        self._answered = 0.0
-        self._closing = False
+
+    def phase(self) -> Phase:
+        if (phase := super().phase()) is not Phase.IDLE:
+            return phase
+        if self._busy:
+            return Phase.WORKING
+        return Phase.RECEIVING if self._held or self._unwanted else phase
+
+    def owes_reply(self) -> bool:
+        return bool(self._held) or super().owes_reply()
 
     def data_received(self, data: bytes) -> None:
         if self._unwanted:
@@ -115,6 +128,7 @@ class FastPath(HttpToolsProtocol):
         if self._busy or self._held:
             self._held.append(data)
             self._missing -= len(data)
+            self.heard += len(data)
             if self._busy:
                 self.flow.pause_reading()
             if self._busy or self._missing > 0:
@@ -130,13 +144,13 @@ class FastPath(HttpToolsProtocol):
             self.flow.write_paused
             or not found
             or len(text) > MAX_HEAD_BYTES
-            or (head := usual_head(text)) is None
+            or (head := self._read_head(text)) is None
             or (missing := head.body_size - len(body)) < 0
         ):
             super().data_received(without_upgrade(text) + found + body)
         elif missing:
             self._await_rest(head, data, missing)
-        elif len(body) > _SMALL_BYTES:
+        elif (self._observer and self._observe(head)) or len(body) > _SMALL_BYTES:
             self._busy = True
             self.start(head, body)
         else:
@@ -145,24 +159,13 @@ class FastPath(HttpToolsProtocol):
                 self.loop.call_soon(self._turn.end)
             arrivals[head.model].append((body, head.json_length, head, self))
 
-    def on_message_begin(self) -> None:
-        self._parsing = True
-        super().on_message_begin()
-
-    def on_message_complete(self) -> None:
-        self._parsing = False
-        if self.parser.should_upgrade():  # httptools would take its body for the next request
-            self.cycle.keep_alive = False
-        super().on_message_complete()
-
     def connection_lost(self, exc: Exception | None) -> None:
         if self._work is not None:
             self._work.cancel()
         self._work, self._held = None, []
-        if self._running and not self._running.response_complete:  # uvicorn tells only the last
-            self._running.disconnected = True
-            self._running.message_event.set()
-        self._unset_keepalive_if_required()
+        if visit := self._visit:
+            self._visit = None
+            visit.end_http(None)
         super().connection_lost(exc)
 
     def shutdown(self) -> None:
@@ -172,18 +175,10 @@ class FastPath(HttpToolsProtocol):
                 super().data_received(self._take_held())
             super().shutdown()
 
-    def timeout_keep_alive_handler(self) -> None:
-        """The timer is moved only when it fires, which spares each request two calls."""
-        self.timeout_keep_alive_task = None
-        if not (self._busy or self._held):
-            if (left := self._answered + self.timeout_keep_alive - time.monotonic()) > 0:
-                self._close_if_idle_after(left)
-            else:
-                super().timeout_keep_alive_handler()
-
     def start(self, head: Head, body: bytes) -> None:
         if not self._busy or self.transport.is_closing():
             return
+        token = CALLER.set(head.caller._replace(visit=self._visit) if self._visit else head.caller)
         try:
             contract = self._service.check_room(*head.model, head.binary_size)
             request = decode_request(body, head.json_length, contract)
@@ -192,6 +187,8 @@ class FastPath(HttpToolsProtocol):
             self._work = asyncio.create_task(self._start_once_awake(head, body))
         except Exception as error:
             self._refuse(error)
+        finally:
+            CALLER.reset(token)
 
     def answer(self, request: InferRequest, outcome: InferReply | Exception) -> None:
         if isinstance(outcome, Exception):
@@ -213,6 +210,10 @@ class FastPath(HttpToolsProtocol):
             return
         binary = sum(map(len, raws)) if raws else None
         head = head or success_head(len(text), binary)
+        if visit := self._visit:
+            self._visit = None
+            visit.end_http(int(head.split(None, 2)[1]))
+            head = b"%b%b: %b\r\n\r\n" % (head[:-2], ID_HEADER.encode(), visit.id.encode())
         if self._closing:
             transport.writelines((head[:-2], b"connection: close\r\n\r\n", text, *raws))
             transport.close()
@@ -221,16 +222,17 @@ class FastPath(HttpToolsProtocol):
             transport.writelines((head, text, *raws))
         else:
             transport.write(b"".join((head, text, *raws)) if raws else head + text)
-        self._answered = time.monotonic()
-        if self.timeout_keep_alive_task is None:
-            self._close_if_idle_after(self.timeout_keep_alive)
+        self.answered = True
         if self._held:
             self.flow.resume_reading()
             super().data_received(self._take_held())
 
-    def _start_asgi_task(self, cycle: RequestResponseCycle, app: Any) -> None:
-        self._running = cycle
-        super()._start_asgi_task(cycle, app)
+    def _observe(self, head: Head) -> bool:
+        """Says whether the request is logged or traced. Such a one joins no stack."""
+        if observer := self._observer:
+            owner = head.caller.owner
+            self._visit = observer.http("POST", head.path, head.headers, self.client, owner)
+        return self._visit is not None
 
     def _await_rest(self, head: Head, data: bytes, missing: int) -> None:
         try:
@@ -238,6 +240,7 @@ class FastPath(HttpToolsProtocol):
                 self._service.check_room(*head.model, head.binary_size)
         except Exception as error:  # under overload most requests end here, so it must be cheap
             self._unwanted = missing
+            self._observe(head)
             self._refuse(error)
         else:
             self._held, self._missing = [data], missing
@@ -261,11 +264,6 @@ class FastPath(HttpToolsProtocol):
     def _refuse(self, error: Exception) -> None:
         response = failure_response(error)
         self.reply(bytes(response.body), (), head_text(response.status_code, response.headers))
-
-    def _close_if_idle_after(self, seconds: float) -> None:
-        self.timeout_keep_alive_task = self.loop.call_later(
-            seconds, self.timeout_keep_alive_handler
-        )
 
     def _take_held(self) -> bytes:
         held, self._held = self._held, []

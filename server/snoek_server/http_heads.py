@@ -1,16 +1,19 @@
 """The heads of the fast path's requests and replies. They repeat, so they are kept."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import lru_cache, partial
 from urllib.parse import unquote
 
 import httptools
 from uvicorn.protocols.http.httptools_impl import STATUS_LINE
 
+from snoek_proto import SnoekError
 from snoek_proto.rest_codec import JSON_LENGTH_HEADER, reply_headers
+from snoek_server.caller import Caller
 from snoek_server.http_body import binary_size
+from snoek_server.http_gate import Gate
 from snoek_server.in_flight import MODEST_BYTES
 
 MAX_HEAD_BYTES = 4096
@@ -27,6 +30,9 @@ class Head:
     body_size: int
     binary_size: int
     json_length: str | None
+    caller: Caller
+    path: str
+    headers: Mapping[str, str]
 
 
 class _Reader:
@@ -59,8 +65,12 @@ class _Reader:
         )
 
 
-@lru_cache(_HEADS_KEPT)
-def usual_head(text: bytes) -> Head | None:
+def head_reader(gate: Gate) -> Callable[[bytes], Head | None]:
+    """What reads a usual head. One that the gate refuses is not usual, and is refused later."""
+    return lru_cache(_HEADS_KEPT)(partial(_usual_head, gate))
+
+
+def _usual_head(gate: Gate, text: bytes) -> Head | None:
     if not text.startswith(b"POST /v2/models/"):
         return None
     try:
@@ -72,8 +82,12 @@ def usual_head(text: bytes) -> Head | None:
         return None
     if route is None or url.query or not head.usual or size > MODEST_BYTES:
         return None
-    json_length = head.headers.get(JSON_LENGTH_HEADER.lower())
-    return Head((route[1], route[2] or ""), size, binary_size(head.headers), json_length)
+    try:
+        caller = gate.admit("POST", path := route[0], headers := head.headers)
+    except SnoekError:
+        return None
+    model, json_length = (route[1], route[2] or ""), headers.get(JSON_LENGTH_HEADER.lower())
+    return Head(model, size, binary_size(headers), json_length, caller, path, headers)
 
 
 def without_upgrade(text: bytes) -> bytes:

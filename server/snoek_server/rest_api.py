@@ -11,11 +11,11 @@ from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from snoek_proto import InvalidInput, Unavailable, rest_codec
+from snoek_proto import InvalidInput, rest_codec
 from snoek_proto.inference import TicketState
-from snoek_server import openapi, repository_api
+from snoek_server import docs_page, metrics, openapi, repository_api
 from snoek_server.console import add_console
-from snoek_server.failures import error_body, explain
+from snoek_server.failures import error_body, failure_response
 from snoek_server.http_body import Bodies, binary_size
 from snoek_server.media import embeddings_api
 from snoek_server.service import Service
@@ -28,9 +28,9 @@ def create_app(service: Service, bodies: Bodies) -> FastAPI:
     app = FastAPIOffline(
         title="Snoek",
         version=service.server_metadata()["version"],
+        docs_url=None,
         redoc_url=None,
         static_url="/docs/static",
-        swagger_ui_parameters={"syntaxHighlight": False},  # which hangs on an image's example
         redirect_slashes=False,
     )
     app.add_middleware(_report_failures)
@@ -141,13 +141,9 @@ def create_app(service: Service, bodies: Bodies) -> FastAPI:
     app.include_router(model, prefix="/v2/models/{name}")
     app.include_router(model, prefix="/v2/models/{name}/versions/{version}")
     add_console(app, service)
+    app.include_router(metrics.routes(service))
+    app.include_router(docs_page.router)
     return app
-
-
-def failure_response(error: Exception, path: str = "") -> Response:
-    status, message = explain(error)
-    headers = {"Retry-After": "1"} if isinstance(error, Unavailable) else None
-    return JSONResponse(error_body(message, status.http, path), status.http, headers)
 
 
 class _PartsResponse(Response):

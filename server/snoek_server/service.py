@@ -22,6 +22,7 @@ from snoek_server.repository.parking import Parked, Parking
 from snoek_server.scheduling.job import Done, Job
 from snoek_server.scheduling.queue import Queue
 from snoek_server.scheduling.scheduler import Scheduler
+from snoek_server.scheduling.statistics import Reason
 from snoek_server.sequences import Call, Sequences, Step
 from snoek_server.store.records import Submission
 from snoek_server.tickets import Placed, Tickets
@@ -72,6 +73,10 @@ class Service:
     def stop_accepting(self) -> None:
         self._stopping = True
         self.tickets.stop_adopting()
+
+    @property
+    def busy(self) -> bool:
+        return self._scheduler.busy
 
     def server_ready(self) -> bool:
         return self.repository.ready and not self._stopping
@@ -127,6 +132,9 @@ class Service:
     def model(self, name: str, version: str = "") -> ServedModel:
         return self._queue(name, version).model
 
+    def queues(self) -> list[Queue]:
+        return [*map(self._scheduler.queue, self.models())]
+
     def inputs_of(self, name: str, version: str) -> TensorsInfo:
         return self._queue(name, version).model.inputs
 
@@ -136,7 +144,7 @@ class Service:
         try:
             queue.check_room(size)
         except Unavailable:
-            queue.statistics.failed(0)
+            queue.statistics.failed(Reason.REJECTED)
             raise
         return queue.model.inputs
 
@@ -261,8 +269,8 @@ class Service:
                 )
             checked = model.request(request.inputs, options, request.outputs)
             job = queue.admit(request, checked.size, options, patience, promised)
-        except Exception:
-            queue.statistics.failed(0)
+        except Exception as error:
+            queue.statistics.failed(Reason.of(error))
             raise
         job.request = checked
         return job

@@ -80,9 +80,49 @@ class Settings:
         bool,
         Option(
             "--allow-unauthenticated",
-            help="Allow a --host beyond loopback. Whoever can reach it can use the models.",
+            help="Allow a --host beyond loopback with no key. Whoever can reach it can use it.",
         ),
     ] = False
+    allow_host: Annotated[
+        list[str] | None,
+        Option(metavar="NAME", help="A domain name by which a server with no key is reached."),
+    ] = None
+    tls_cert: Annotated[
+        Path | None, Option(help="Serve TLS on both ports, with this PEM certificate chain.")
+    ] = None
+    tls_key: Annotated[
+        Path | None, Option(help="Its private key, unless that is in the same file.")
+    ] = None
+    tls_client_ca: Annotated[
+        Path | None, Option(help="Require of callers a certificate from one of these authorities.")
+    ] = None
+
+    # Patience
+    stall_seconds: Annotated[
+        float,
+        Option(callback=_duration, help="How long a handshake, request or reply may stand still."),
+    ] = 30
+    keep_alive_seconds: Annotated[
+        float, Option(callback=_duration, help="How long an idle connection stays open.")
+    ] = 75  # longer than the 60 s for which proxies commonly reuse one
+    grace_seconds: Annotated[
+        float, Option(callback=_duration, help="How long a stop waits for accepted work.")
+    ] = 30
+
+    # Logs and traces
+    log_format: Annotated[
+        Literal["text", "json"], Option(case_sensitive=False, help="json is one object a line.")
+    ] = "text"
+    log_requests: Annotated[
+        bool | None,
+        Option(
+            help="Log every request, with its id. The default is on for json, and off for text."
+        ),
+    ] = None
+    otlp_endpoint: Annotated[
+        str | None,
+        Option(metavar="URL", help="Send traces to this collector, such as http://localhost:4318."),
+    ] = None
 
     # Tickets and sequences
     store: Annotated[

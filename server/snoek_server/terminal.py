@@ -1,11 +1,14 @@
 """Lines for the person who started the server."""
 
+import logging
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 
 import typer
 
 from snoek_proto import SnoekError
+
+log = logging.getLogger(__name__)  # once it is given a level, the lines go there instead
 
 
 def printable(text: str) -> str:
@@ -14,6 +17,10 @@ def printable(text: str) -> str:
 
 
 def say(*lines: str) -> None:
+    if log.level:
+        for line in filter(None, lines):
+            log.info("%s", line.strip())
+        return
     with suppress(BrokenPipeError):  # losing the reader is no reason to stop serving
         print("\n".join(map(printable, lines)), flush=True)
 
@@ -23,6 +30,8 @@ def plain_errors(exit_code: Callable[[SnoekError], int] = lambda _: 1) -> Iterat
     try:
         yield
     except SnoekError as error:
-        lines = map(printable, f"Error: {error}".split("\n"))
-        typer.echo("\n".join(lines), err=True)
+        if log.level:
+            log.error("%s", error)
+        else:
+            typer.echo("\n".join(map(printable, f"Error: {error}".split("\n"))), err=True)
         raise typer.Exit(exit_code(error)) from None

@@ -1,3 +1,5 @@
+import signal
+
 import pytest
 
 from snoek_client import Client
@@ -10,7 +12,7 @@ def one_thread(tmp_path_factory):
     """A real server process with the models of tests/server/scheduled.py."""
     with Server(write_models(tmp_path_factory.mktemp("scheduled")), "--threads", "1") as running:
         yield running
-        assert running.stop() == 0
+        assert running.stop(signal.SIGINT) == 0  # SIGTERM would wait for unfetched tickets
         assert running.errors == ""
 
 

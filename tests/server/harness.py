@@ -7,6 +7,7 @@ import subprocess
 import sys
 import tempfile
 import threading
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Self
 
@@ -44,13 +45,11 @@ class Server:
             stderr=self._stderr,
             text=True,
         )
-        self.http_address = self.read_until(r"^HTTP  http://(\S+)")[1]
-        self.grpc_address = self.read_until(r"^gRPC  (\S+)")[1]
-        self.http = httpx.Client(
-            base_url=f"http://{self.http_address}", timeout=PATIENCE, trust_env=False
-        )
+        self.url, self.http_address = self.read_until(r'HTTP  (https?://([^\s"]+))').groups()
+        self.grpc_address = self.read_until(r'gRPC  ([^\s"]+)')[1]
+        self.http = httpx.Client(base_url=self.url, timeout=PATIENCE, trust_env=False)
         if wait:
-            self.read_until("^Ready")
+            self.read_until('(^|"message":")Ready')
 
     def read_until(self, pattern: str) -> re.Match[str]:
         watchdog = threading.Timer(PATIENCE, self.process.kill)
@@ -63,6 +62,14 @@ class Server:
         finally:
             watchdog.cancel()
         raise AssertionError(f"The server ended before {pattern!r}:\n{self.errors}")
+
+    def keep_reading(self) -> None:
+        """Or a server that logs its requests would fill the pipe."""
+        self._rest = ThreadPoolExecutor(1).submit(self.process.stdout.read)
+
+    def whole_output(self) -> str:
+        """Once it has ended, after `keep_reading`."""
+        return self.output + self._rest.result()
 
     @property
     def errors(self) -> str:

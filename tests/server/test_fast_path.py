@@ -6,13 +6,14 @@ import json
 import socket
 import time
 from contextlib import asynccontextmanager, contextmanager
-from functools import partial
 
 import pytest
-import uvicorn
 
-from snoek_server.fast_path import FastPath, Turn
 from snoek_server.http_body import MODEST_VALUES, Bodies
+from snoek_server.http_gate import Gate, guarded
+from snoek_server.http_server import HttpServer
+from snoek_server.keys import Keys
+from snoek_server.origins import Origins
 from snoek_server.rest_api import create_app
 from tests.server.harness import PATIENCE
 from tests.server.models import AWKWARD_NAME
@@ -205,42 +206,40 @@ def test_broken_heads_close_the_connection(service, lines):  # noqa: F811
 
 
 @asynccontextmanager
-async def serving(service, **options):  # noqa: F811
+async def serving(service):  # noqa: F811
     """A server in this process, a connection to it, and the paths that reach its ASGI app."""
-    app, asked = create_app(service, bodies := Bodies()), []
+    gate, asked = Gate(Keys(), Origins((), loopback=True, tls=False)), []
+    app = guarded(create_app(service, bodies := Bodies()), gate)
 
     async def watched(scope, receive, send):
         asked.append(scope["path"])
         await app(scope, receive, send)
 
-    protocol = partial(FastPath, service, bodies, Turn(service))
-    config = uvicorn.Config(watched, http=protocol, lifespan="off", log_config=None, **options)
-    server = uvicorn.Server(config)
+    server = HttpServer(watched, service, bodies, gate, PATIENCE, PATIENCE)
     with socket.create_server(("127.0.0.1", 0)) as listening:
-        task = asyncio.create_task(server.serve([listening]))
+        await server.start(listening, None)
         reader, writer = await asyncio.open_connection(*listening.getsockname())
         async with asyncio.timeout(PATIENCE):
             yield server, reader, writer, asked
             writer.close()
-            server.should_exit = True
-            await task
+            await server.stop(PATIENCE)
 
 
 USUAL = message("/v2/models/a/infer", request())
 
 
-def test_only_unusual_requests_reach_the_app_and_an_idle_connection_closes(repository, service):  # noqa: F811
+def test_only_unusual_requests_reach_the_app(repository, service):  # noqa: F811
     async def check():
-        async with serving(service, timeout_keep_alive=0.5) as (_, reader, writer, asked):
+        async with serving(service) as (_, reader, writer, asked):
             unusual = message("/v2/models/a/infer", request(), {"Content-Encoding": "identity"})
             for sent, count in [(USUAL, 0), (unusual, 1), (USUAL, 1)]:
                 writer.write(sent)
                 await reader.readuntil(b"]}]}")
                 assert len(asked) == count
             writer.write(USUAL[:-1])
-            await asyncio.sleep(0.6)  # half sent is not idle
+            await asyncio.sleep(0.01)
             writer.write(USUAL[-1:])
-            assert (await reader.read()).startswith(b"HTTP/1.1 200")
+            assert (await reader.readuntil(b"]}]}")).startswith(b"HTTP/1.1 200")
             assert len(asked) == 1
 
     asyncio.run(repository.load("a"))
@@ -253,13 +252,14 @@ def test_a_stop_waits_for_a_request_that_is_half_sent(repository, service):  # n
             writer.write(USUAL)
             await reader.readuntil(b"]}]}")
             writer.write(USUAL[:-1])
-            server.should_exit = True
-            while server.servers[0].is_serving():
-                await asyncio.sleep(0.01)
+            await asyncio.sleep(0.01)
+            stopping = asyncio.create_task(server.stop(PATIENCE))
+            await asyncio.sleep(0)
             writer.write(USUAL[-1:])
             reply = await reader.read()
             assert reply.startswith(b"HTTP/1.1 200")
             assert b"connection: close" in reply
+            await stopping
 
     asyncio.run(repository.load("a"))
     asyncio.run(check())

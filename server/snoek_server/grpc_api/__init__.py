@@ -1,5 +1,5 @@
 """The service over gRPC."""
 
-from snoek_server.grpc_api.server import create_server
+from snoek_server.grpc_api.server import GrpcServer
 
-__all__ = ["create_server"]
+__all__ = ["GrpcServer"]

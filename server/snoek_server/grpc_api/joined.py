@@ -9,6 +9,7 @@ from snoek_proto import DeadlineExceeded, InvalidInput, grpc_codec
 from snoek_proto import messages as pb
 from snoek_proto.inference import InferReply, InferRequest, by_name
 from snoek_proto.joined import MAX_CALLS, MESSAGE_BYTES, read_group, read_stack
+from snoek_server.caller import CALLER
 from snoek_server.grpc_api.answers import Answers
 from snoek_server.grpc_api.calls import Context, parse
 from snoek_server.grpc_api.stream import MAX_UNSENT, MAX_UNSENT_BYTES, Stream
@@ -73,6 +74,7 @@ class JoinedStream(Stream):
             headers, raws = list(named.values()), message.raw_input_contents[:]
             if (
                 len(ids) >= _LEAST_STACK
+                and CALLER.get().visit is None  # or each call is logged or traced
                 and self.service.takes_stacks(model, version)
                 and (stacked := read_stack(headers, raws, len(ids)))
             ):

@@ -7,7 +7,7 @@ from functools import partial
 from snoek_proto import SnoekError, Unavailable, grpc_codec
 from snoek_proto import messages as pb
 from snoek_proto.inference import InferReply
-from snoek_server.failures import public
+from snoek_server.failures import explain, public
 from snoek_server.grpc_api.calls import Context, fail, parse_request
 from snoek_server.grpc_api.stream import MAX_UNSENT, MAX_UNSENT_BYTES, Stream
 from snoek_server.service import Service, Work
@@ -82,7 +82,7 @@ class OrderedStream(Stream):
         else:
             # Python's tritonclient shows a callback only the text, so the id is there as well.
             named = f"[request id: {turn.id}] " if turn.id else ""
-            response.error_message = named + str(public(outcome))
+            response.error_message = named + explain(outcome)[1]
             response.infer_response.id = turn.id
         response.infer_response.parameters["triton_final_response"].bool_param = True
         turn.answer = response.SerializeToString()

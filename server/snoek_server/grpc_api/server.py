@@ -10,24 +10,35 @@ from snoek_proto.inference import MAX_REQUEST_BYTES
 from snoek_server.grpc_api import piecewise, standard, unary
 from snoek_server.grpc_api.arrivals import Arrivals
 from snoek_server.grpc_api.calls import Method
+from snoek_server.grpc_api.gate import Gate
 from snoek_server.grpc_api.joined import JoinedStream
 from snoek_server.grpc_api.ordered import OrderedStream
 from snoek_server.in_flight import InFlight
+from snoek_server.keys import Keys
 from snoek_server.service import Service
+from snoek_server.tls import Tls
+from snoek_server.visits import Observer
 
+_STALLS_IN_A_MESSAGE = 4  # grpcio does not tell how much of a message has come
 _OPTIONS = [
     ("grpc.max_receive_message_length", MAX_REQUEST_BYTES),
     ("grpc.max_send_message_length", -1),
     ("grpc.so_reuseport", 0),  # or a second server on the port would silently take some calls
-    # A stream outlives its calls, so each end pings to notice that the other has vanished.
-    ("grpc.keepalive_time_ms", 60_000),
     ("grpc.http2.max_pings_without_data", 0),
     ("grpc.http2.min_ping_interval_without_data_ms", 10_000),
 ]
 
 
 class GrpcServer:
-    def __init__(self, service: Service) -> None:
+    def __init__(
+        self,
+        service: Service,
+        keys: Keys,
+        observer: Observer | None,
+        stall_seconds: float,
+        idle_seconds: float,
+    ) -> None:
+        patience = _STALLS_IN_A_MESSAGE * stall_seconds
         self._stopping: asyncio.Future[None] = asyncio.get_running_loop().create_future()
         arrivals = Arrivals(f"/{SERVICE}/ModelInfer")
         stream = grpc.stream_stream_rpc_method_handler
@@ -36,23 +47,38 @@ class GrpcServer:
             | {"ModelStreamInfer": stream(OrderedStream.handler(service, self._stopping))},
             SNOEK_SERVICE: unary.snoek_methods(service)
             | {"JoinedInfer": stream(JoinedStream.handler(service, self._stopping))}
-            | {"PiecewiseInfer": stream(partial(piecewise.infer, service, InFlight()))},
+            | {"PiecewiseInfer": stream(partial(piecewise.infer, service, InFlight(), patience))},
             **standard.services(service, self._stopping),
         }
         handlers = [grpc.method_handlers_generic_handler(*entry) for entry in services.items()]
-        self._server = grpc.aio.server(handlers=[arrivals, *handlers], options=_OPTIONS)
+        timeouts = {
+            "grpc.server_handshake_timeout_ms": stall_seconds,
+            "grpc.max_connection_idle_ms": idle_seconds,
+            # A stream outlives its calls, so each end pings to notice that the other has vanished.
+            "grpc.keepalive_time_ms": idle_seconds,
+            "grpc.keepalive_timeout_ms": stall_seconds,
+            "grpc.http2.ping_timeout_ms": stall_seconds,
+        }
+        self._server = grpc.aio.server(
+            handlers=[arrivals, *handlers],
+            interceptors=[Gate(keys, observer, patience)],
+            options=[*_OPTIONS, *((x, int(min(y * 1000, 2**31 - 1))) for x, y in timeouts.items())],
+        )
 
-    def add_insecure_port(self, address: str) -> int:
-        return self._server.add_insecure_port(address)
+    async def start(self, address: str, tls: Tls | None) -> int:
+        """Returns the port."""
+        server = self._server
+        port = (
+            server.add_secure_port(address, tls.grpc) if tls else server.add_insecure_port(address)
+        )
+        await server.start()
+        return port
 
-    async def start(self) -> None:
-        await self._server.start()
+    def drain(self) -> None:
+        """End each stream once it has answered what it accepted, or an idle one would stay."""
+        if not self._stopping.done():
+            self._stopping.set_result(None)
 
     async def stop(self, grace: float) -> None:
-        """Answer what was accepted. Streams are told, or an idle one would use up the grace."""
-        self._stopping.set_result(None)
+        self.drain()
         await self._server.stop(grace)
-
-
-def create_server(service: Service) -> GrpcServer:
-    return GrpcServer(service)

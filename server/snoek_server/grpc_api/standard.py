@@ -9,10 +9,12 @@ from google.protobuf.descriptor_pool import DescriptorPool
 from grpc_health.v1 import health_pb2  # type: ignore[import-untyped]
 from grpc_reflection.v1alpha import reflection, reflection_pb2  # type: ignore[import-untyped]
 
-from snoek_proto import InvalidInput, NotFound
+from snoek_proto import InvalidInput, NotFound, SnoekError, Unauthenticated
 from snoek_proto import messages as pb
 from snoek_proto.grpc_codec import SERVICE, SNOEK_SERVICE
+from snoek_server.caller import CALLER
 from snoek_server.grpc_api.calls import Context, Method, fail, parse, unary
+from snoek_server.keys import HOW_TO_SEND
 from snoek_server.service import Service
 
 Health = health_pb2.HealthCheckResponse
@@ -37,27 +39,30 @@ def _health(service: Service, stopping: asyncio.Future[None]) -> dict[str, Metho
 
     async def check(request: health_pb2.HealthCheckRequest) -> Any:
         whole = request.service in ("", SERVICE, SNOEK_SERVICE)
+        if CALLER.get().stranger and not whole:
+            raise Unauthenticated(f"A model's health needs an API key. {HOW_TO_SEND}")
         ready = service.server_ready() if whole else service.model_ready(request.service, "")
         return Health(status=Health.SERVING if ready else Health.NOT_SERVING)
 
-    async def watch(request: health_pb2.HealthCheckRequest, _: Context) -> AsyncIterator[bytes]:
+    async def watch(wire: bytes, context: Context) -> None:
         told = None
         while True:
             last = stopping.done()
             try:
-                health = await check(request)
+                health = await check(parse(health_pb2.HealthCheckRequest, wire))
             except NotFound:
                 health = Health(status=Health.SERVICE_UNKNOWN)
+            except SnoekError as error:
+                return fail(context, error)
             if health != told:
-                yield (told := health).SerializeToString()
+                await context.write((told := health).SerializeToString())
             if last:
-                return
+                return None
             await asyncio.wait([stopping], timeout=_WATCH_SECONDS)
 
-    kind = health_pb2.HealthCheckRequest
     return {
-        "Check": unary(kind, check),
-        "Watch": grpc.unary_stream_rpc_method_handler(watch, kind.FromString),
+        "Check": unary(health_pb2.HealthCheckRequest, check),
+        "Watch": grpc.unary_stream_rpc_method_handler(watch),
     }
 
 
@@ -80,10 +85,10 @@ def _reflection(stopping: asyncio.Future[None]) -> dict[str, Method]:
                 return
             yield parse(reflection_pb2.ServerReflectionRequest, wire)
 
-    async def reflect(_: object, context: Context) -> AsyncIterator[bytes]:
+    async def reflect(_: object, context: Context) -> None:
         try:
             async for response in servicer.ServerReflectionInfo(until_stopping(context), context):
-                yield response.SerializeToString()
+                await context.write(response.SerializeToString())
         except InvalidInput as error:
             fail(context, error)
 

@@ -51,6 +51,10 @@ class Dispatcher:
         self._next_request = 0.0  # when another run may be asked to yield
         self._timer: asyncio.Handle | None = None
 
+    @property
+    def busy(self) -> bool:
+        return bool(self._running) or any(share.due() < math.inf for share in self._shares)
+
     def wake(self, queue: Queue) -> None:
         """The queue has a new job. All that come in one turn of the loop can share a batch."""
         if queue.share is None:
@@ -78,7 +82,7 @@ class Dispatcher:
         if isinstance(outcome, Exception):
             return None
         queue.timed(*extent, computing)
-        queue.statistics.succeeded(count, rows, 0, time.monotonic() - began)
+        queue.statistics.succeeded((0,), rows, time.monotonic() - began, each=count)
         return outcome
 
     def close(self) -> None:

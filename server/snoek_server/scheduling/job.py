@@ -8,6 +8,8 @@ from typing import TYPE_CHECKING
 
 from snoek_engine import Request
 from snoek_proto.inference import Array, InferReply, InferRequest
+from snoek_server.caller import CALLER, acting_for
+from snoek_server.scheduling.statistics import Reason
 
 if TYPE_CHECKING:
     from snoek_server.scheduling.queue import Queue
@@ -26,7 +28,8 @@ class Job:
 
     def __init__(self, queue: "Queue", asked: InferRequest, priority: int, size: int) -> None:
         self.queue, self._asked, self.priority, self.size = queue, asked, priority, size
-        self.accepted = time.monotonic()
+        self.caller, self.accepted = CALLER.get(), time.monotonic()
+        self.began: float | None = None  # its run, once that is over
         self.started = self.ended = False
         self.done: Done | None = None  # is called as it ends, unless it is cancelled
         # Is asked at its turn. A job that it refuses is out of the queue until it is ready again.
@@ -47,29 +50,39 @@ class Job:
             self.fail(error)
             return False
         self.ended = True
+        if self.caller.visit:
+            self._report("ok")
         self._tell(reply)
         return True
 
     def fail(self, error: Exception) -> None:
-        if self._leave():
-            self._tell(error)
+        if self._leave(error):
+            with acting_for(self.caller):  # so that the log names the right request
+                self._tell(error)
 
     def cancel(self) -> None:
         """Withdraw it. This does nothing to a job that has ended."""
-        if self._leave():
+        if self._leave(None):
             self.done = None
 
-    def _leave(self) -> bool:
+    def _leave(self, error: Exception | None) -> bool:
         if self.ended:
             return False
         self.ended = True
         self.queue.remove(self)
         if self.timer is not None:
             self.timer.cancel()
-        self.queue.statistics.failed(time.monotonic() - self.accepted)
+        reason = Reason.of(error, ran=self.started)
+        self.queue.statistics.failed(reason, time.monotonic() - self.accepted)
+        self._report(reason)
         if self.on_leave is not None:
             self.on_leave()
         return True
+
+    def _report(self, outcome: str) -> None:
+        if visit := self.caller.visit:
+            model, id = self.queue.model, self._asked.id
+            visit.inference(model.name, model.version, id, self.accepted, self.began, outcome)
 
     def _tell(self, outcome: InferReply | Exception) -> None:
         done, self.done = self.done, None  # its caller holds the job, which would make a cycle

@@ -68,6 +68,10 @@ class Queue:
         return not self._waiting
 
     @property
+    def depth(self) -> int:
+        return len(self._waiting)
+
+    @property
     def has_worker(self) -> bool:
         return self.runs < self.model.pool.size
 
@@ -150,18 +154,16 @@ class Queue:
     ) -> None:
         """End the jobs of a run. One that was abandoned has no outcomes."""
         self.last_used = time.monotonic()
-        ran, count, rows, waited = self.last_used - began, 0, 0, 0.0
+        ran, rows, waits = self.last_used - began, 0, []
         for job, outcome in zip(batch, outcomes, strict=False):
+            job.began = began
             if isinstance(outcome, Exception):
                 job.fail(outcome)
             elif job.succeed(outcome):
-                count, rows, waited = (
-                    count + 1,
-                    rows + job.request.rows,
-                    waited + began - job.accepted,
-                )
-        if count:
-            self.statistics.succeeded(count, rows, waited, ran)
+                rows += job.request.rows
+                waits.append(began - job.accepted)
+        if waits:
+            self.statistics.succeeded(waits, rows, ran)
 
     def cancel_all(self) -> None:
         for job in list(self._waiting):

@@ -19,6 +19,11 @@ class Scheduler:
         self._queues: dict[ServedModel, Queue] = {}
         self._retired: WeakKeyDictionary[ServedModel, ref[Queue]] = WeakKeyDictionary()
 
+    @property
+    def busy(self) -> bool:
+        """Whether any job runs, or is ready to."""
+        return any(dispatcher.busy for dispatcher in self._dispatchers)
+
     def queue(self, model: ServedModel) -> Queue:
         if model not in self._queues:
             dispatcher, pool = self._cpu, model.pool

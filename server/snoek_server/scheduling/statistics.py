@@ -1,11 +1,34 @@
-"""What became of one model's requests, in the terms of Triton's statistics extension."""
+"""What became of one model's requests, in plain numbers, since every request is counted."""
 
 import time
+from bisect import bisect_left
 from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass
+from enum import StrEnum, auto
 from typing import Any
 
+from snoek_proto import Unavailable
+
 MAX_BATCH_SIZE = 1024  # larger batches count as this one, so that the table stays small
+# From 10 microseconds to 50 seconds.
+BOUNDS = [float(f"{digits}e{power}") for power in range(-5, 2) for digits in (1, 2.5, 5)]
+
+
+class Reason(StrEnum):
+    """Why a request failed, in Triton's terms."""
+
+    REJECTED = auto()
+    CANCELED = auto()
+    BACKEND = auto()
+    OTHER = auto()
+
+    @classmethod
+    def of(cls, error: Exception | None, *, ran: bool = False) -> "Reason":
+        """No error means that its caller withdrew it."""
+        if error is None:
+            return cls.CANCELED
+        return cls.BACKEND if ran else cls.REJECTED if isinstance(error, Unavailable) else cls.OTHER
 
 
 @dataclass(slots=True)
@@ -13,44 +36,64 @@ class _Total:
     count: int = 0
     seconds: float = 0.0
 
-    def add(self, count: int, seconds: float) -> None:
-        self.count += count
-        self.seconds += seconds
-
     def describe(self) -> dict[str, int]:
         return {"count": self.count, "ns": round(self.seconds * 1e9)}
 
 
+class Times:
+    """A histogram. Each count is of the times up to its bound, and above the one before."""
+
+    __slots__ = ("counts", "seconds")
+
+    def __init__(self) -> None:
+        self.counts, self.seconds = [0] * (len(BOUNDS) + 1), 0.0
+
+    def total(self) -> _Total:
+        return _Total(sum(self.counts), self.seconds)
+
+
 class Statistics:
     def __init__(self) -> None:
-        self._queue, self._compute, self._fail = _Total(), _Total(), _Total()
-        self._batches: dict[int, _Total] = defaultdict(_Total)
-        self._last = 0.0
+        self.queue, self.compute, self.whole = Times(), Times(), Times()  # of those that succeeded
+        self.failures = dict.fromkeys(Reason, 0)
+        self.batches: dict[int, _Total] = defaultdict(_Total)  # by their rows
+        self.rows = 0
+        self._failing_seconds = self._last = 0.0
 
-    def failed(self, seconds: float) -> None:
-        self._fail.add(1, seconds)
+    def failed(self, reason: Reason, seconds: float = 0) -> None:
+        self.failures[reason] += 1
+        self._failing_seconds += seconds
 
-    def succeeded(self, requests: int, rows: int, waited: float, ran: float) -> None:
-        """Requests of one batch, with the sum of their waits and the length of their run."""
-        self._queue.add(requests, waited)
-        self._compute.add(requests, requests * ran)
-        self._batches[min(rows, MAX_BATCH_SIZE)].add(1, ran)
+    def succeeded(self, waits: Sequence[float], rows: int, ran: float, each: int = 1) -> None:
+        """One batch, with the length of its run. `each` of its requests had each of the waits."""
+        queue, whole, count = self.queue, self.whole, len(waits) * each
+        for wait in waits:
+            queue.counts[bisect_left(BOUNDS, wait)] += each
+            whole.counts[bisect_left(BOUNDS, wait + ran)] += each
+        self.compute.counts[bisect_left(BOUNDS, ran)] += count
+        queue.seconds += each * sum(waits)
+        self.compute.seconds += count * ran
+        whole.seconds = queue.seconds + self.compute.seconds
+        batch = self.batches[rows if rows < MAX_BATCH_SIZE else MAX_BATCH_SIZE]
+        batch.count += 1
+        batch.seconds += ran
+        self.rows += rows
         self._last = time.time()
 
     def describe(self) -> dict[str, Any]:
-        success = _Total(self._queue.count, self._queue.seconds + self._compute.seconds)
+        """In the terms of Triton's statistics extension."""
         return {
             "last_inference": round(self._last * 1000),
             "inference_stats": {
-                "success": success.describe(),
-                "fail": self._fail.describe(),
-                "queue": self._queue.describe(),
-                **_stages(self._compute),
+                "success": self.whole.total().describe(),
+                "fail": _Total(sum(self.failures.values()), self._failing_seconds).describe(),
+                "queue": self.queue.total().describe(),
+                **_stages(self.compute.total()),
                 **dict.fromkeys(["cache_hit", "cache_miss"], _Total().describe()),
             },
             "batch_stats": [
                 {"batch_size": rows, **_stages(total)}
-                for rows, total in sorted(self._batches.items())
+                for rows, total in sorted(self.batches.items())
             ],
         }
 

@@ -1,0 +1,304 @@
+"""TLS, and callers that are slow or silent. A test waits for a close, and never times it."""
+
+import asyncio
+import json
+import shlex
+import socket
+import ssl
+import subprocess
+import time
+from contextlib import suppress
+
+import gevent.ssl
+import grpc
+import httpx
+import psutil
+import pytest
+import tritonclient.grpc
+import tritonclient.http
+import trustme
+from geventhttpclient.response import HTTPParseError
+
+from snoek_client import Client
+from snoek_proto import Unavailable
+from snoek_proto.grpc_codec import SNOEK_SERVICE
+from snoek_server.settings import InvalidSettings, Settings
+from snoek_server.tls import read_tls
+from tests.server.harness import PATIENCE, Server, environment
+from tests.server.scheduled import MODELS, floats, until, write_models
+from tests.server.test_fast_path import head, message
+from tests.server.test_keys import BODY, INFER, infer_with
+
+STALL = 0.4
+IMPATIENT = "--stall-seconds", str(STALL), "--keep-alive-seconds", "0.6", "--backend", "reference"
+SOME = {
+    "add": MODELS["add"],
+    "filled": MODELS["filled"],
+    "late": (MODELS["add"][0], "window_ms = 1200"),
+}
+LARGE = 2**25  # bytes of a reply, which is more than sockets hold
+FILLED = {
+    "inputs": [{"name": "n", "datatype": "INT64", "shape": [1], "data": [LARGE // 4]}],
+    "parameters": {"binary_data_output": True},
+}
+
+
+@pytest.fixture(scope="module")
+def pem(tmp_path_factory):
+    """The paths of certificates and keys, by name."""
+    folder, ours, theirs = tmp_path_factory.mktemp("tls"), trustme.CA(), trustme.CA()
+    ours.cert_pem.write_to_path(folder / "ca")
+    for name, authority in [("server", ours), ("client", ours), ("foreign", theirs)]:
+        leaf = authority.issue_cert("localhost", "127.0.0.1")
+        leaf.cert_chain_pems[0].write_to_path(folder / name)
+        leaf.private_key_pem.write_to_path(folder / f"{name}.key")
+        both = leaf.private_key_and_cert_chain_pem.bytes()
+        (folder / f"{name}.windows").write_bytes(b"\xef\xbb\xbf" + both.replace(b"\n", b"\r\n"))
+    return {path.name: path for path in folder.iterdir()}
+
+
+def context(pem, client=None):
+    made = ssl.create_default_context(cafile=pem["ca"])
+    if client:
+        made.load_cert_chain(pem[client], pem[f"{client}.key"])
+    return made
+
+
+def credentials(pem, client=None):
+    pair = [pem[f"{client}.key"], pem[client]] if client else []
+    return grpc.ssl_channel_credentials(*(x.read_bytes() for x in [pem["ca"], *pair]))
+
+
+def serving(folders, *options):
+    with Server(write_models(folders.mktemp("models"), SOME), *options) as server:
+        yield server
+        assert server.stop() == 0
+        assert server.errors == ""
+
+
+@pytest.fixture(scope="module")
+def plain(tmp_path_factory):
+    yield from serving(tmp_path_factory, *IMPATIENT)
+
+
+@pytest.fixture(scope="module")
+def secure(tmp_path_factory, pem):
+    yield from serving(tmp_path_factory, *IMPATIENT, "--tls-cert", pem["server.windows"])
+
+
+@pytest.fixture(scope="module")
+def mutual(tmp_path_factory, pem):
+    files = (
+        "--tls-cert",
+        pem["server"],
+        "--tls-key",
+        pem["server.key"],
+        "--tls-client-ca",
+        pem["ca"],
+    )
+    yield from serving(tmp_path_factory, *files, "--backend", "reference")
+
+
+def through_curl(server, pem, client):
+    own = ["--cert", pem[client], "--key", pem[f"{client}.key"]] if client else []
+    line = next(line for line in server.curl_lines if "/add/" in line)
+    command = [*shlex.split(line), "--cacert", pem["ca"], *own]
+    done = subprocess.run(command, env=environment(), capture_output=True, check=True)
+    return [x + 1 for x in json.loads(done.stdout)["outputs"][0]["data"]]  # the line sends 0
+
+
+def through_the_sdk(server, pem, client):
+    tls = credentials(pem, client) if client else pem["ca"]
+    with Client(server.grpc_address, tls=tls, retry_seconds=0) as sdk:
+        return sdk.infer("add", {"x": floats(1)})["y"].tolist()
+
+
+def through_tritons_http(server, pem, client):
+    def factory(**_):
+        made = gevent.ssl.create_default_context(cafile=pem["ca"])
+        made.__class__ = gevent.ssl.SSLContext
+        if client:
+            made.load_cert_chain(pem[client], pem[f"{client}.key"])
+        return made
+
+    connect = tritonclient.http.InferenceServerClient
+    with connect(server.http_address, ssl=True, ssl_context_factory=factory) as triton:
+        return infer_with(tritonclient.http, triton)
+
+
+def through_tritons_grpc(server, pem, client):
+    own = {"certificate_chain": pem[client], "private_key": pem[f"{client}.key"]} if client else {}
+    connect = tritonclient.grpc.InferenceServerClient
+    with connect(server.grpc_address, ssl=True, root_certificates=pem["ca"], **own) as triton:
+        return infer_with(tritonclient.grpc, triton)
+
+
+@pytest.mark.parametrize(
+    ("call", "failure"),
+    [
+        (through_curl, subprocess.CalledProcessError),
+        (through_the_sdk, Unavailable),
+        (through_tritons_http, (OSError, HTTPParseError)),
+        (through_tritons_grpc, tritonclient.grpc.InferenceServerException),
+    ],
+)
+def test_tls_and_mutual_tls(secure, mutual, pem, call, failure):
+    assert call(secure, pem, None) == [2]
+    assert call(mutual, pem, "client") == [2]
+    for client in (None, "foreign"):
+        with pytest.raises(failure):
+            call(mutual, pem, client)
+
+
+def test_tls_leaves_no_plain_door(secure):
+    with pytest.raises(httpx.TransportError):
+        httpx.get(f"http://{secure.http_address}/v2", trust_env=False)
+    with Client(secure.grpc_address, retry_seconds=0) as sdk, pytest.raises(Unavailable):
+        sdk.metadata("add")
+
+
+@pytest.mark.parametrize(
+    ("files", "said"),
+    [
+        ({"tls_key": "server.key"}, "need --tls-cert"),
+        ({"tls_client_ca": "ca"}, "need --tls-cert"),
+        ({"tls_cert": "server"}, "--tls-key its PEM key"),
+        ({"tls_cert": "server", "tls_key": "client.key"}, "mismatch"),
+        ({"tls_cert": "server.windows", "tls_client_ca": "client.key"}, "--tls-client-ca needs"),
+        ({"tls_cert": "nope"}, "No such file"),
+    ],
+)
+def test_files_that_cannot_work_are_named(pem, tmp_path, files, said):
+    paths = {option: pem.get(name, tmp_path / name) for option, name in files.items()}
+    with pytest.raises(InvalidSettings, match=said):
+        read_tls(Settings(tmp_path, **paths))
+
+
+def connect(address, tls=None):
+    host, port = address.rsplit(":", 1)
+    connection = socket.create_connection((host, int(port)), PATIENCE)
+    return tls.wrap_socket(connection, server_hostname=host) if tls else connection
+
+
+def rest_of(connection):
+    """All that comes until the server closes."""
+    with connection, connection.makefile("rb") as file:
+        return file.read()
+
+
+def is_held(server, connection):
+    port = connection.getsockname()[1]
+    theirs = psutil.Process(server.process.pid).net_connections()
+    return any(x.raddr and x.raddr.port == port for x in theirs)
+
+
+@pytest.fixture(params=["plain", "secure"])
+def either(request, pem):
+    """A server, and what connects to it."""
+    server = request.getfixturevalue(request.param)
+    tls = context(pem) if request.param == "secure" else None
+    return server, lambda: connect(server.http_address, tls)
+
+
+def test_silent_and_stalled_callers_are_let_go(either):
+    usual, chunked = message(INFER, BODY), head(INFER, {"Transfer-Encoding": "chunked"})
+    statuses = {
+        b"": [],
+        usual: [b"200"],
+        b"GET /v2 HTTP/1.1\r\n\r\n": [b"200"],
+        usual[:20]: [b"408"],
+        usual[:-1]: [b"408"],
+        chunked + b"5\r\n{": [b"408"],
+        usual + usual[:-1]: [b"200", b"408"],
+        message("/v2/models/nope/infer", BODY)[:-1]: [b"404"],
+        message("/nope", BODY)[:-1]: [b"404"],
+        message("/v2/models/late/infer", BODY): [b"200"],  # to wait for us is no stall
+        message("/v2/models/late/infer", BODY, Connection="close"): [b"200"],
+    }
+    connections = {sent: either[1]() for sent in statuses}
+    for sent, connection in connections.items():
+        connection.sendall(sent)
+    for sent, connection in connections.items():
+        assert [x[:3] for x in rest_of(connection).split(b"HTTP/1.1 ")[1:]] == statuses[sent], sent
+
+
+@pytest.mark.parametrize(
+    "start",
+    [b"GET / HTTP/1.1\r\nX: ", head(INFER, {"Content-Length": 2**20})],
+    ids=["head", "body"],
+)
+def test_a_trickle_does_not_keep_a_connection(plain, start):
+    with connect(plain.http_address) as connection, pytest.raises(ConnectionError):  # noqa: PT012
+        connection.sendall(start)
+        until(lambda: connection.sendall(b"x"))
+
+
+def test_an_endless_head_is_cut_short(server):
+    with connect(server.http_address) as connection:
+        with suppress(ConnectionError):
+            connection.sendall(b"GET / HTTP/1.1\r\nX: " + b"x" * 2**20)
+        assert connection.recv(12) == b"HTTP/1.1 431"
+
+
+def test_a_slow_but_steady_caller_is_served(either):
+    sent = message("/v2/models/filled/infer", json.dumps(FILLED).encode().ljust(2**19))
+    with either[1]() as connection, connection.makefile("rb") as file:
+        for start in range(0, len(sent), 2**15):
+            connection.sendall(sent[start : start + 2**15])
+            time.sleep(STALL / 8)
+        assert file.read(12) == b"HTTP/1.1 200"
+        for _ in range(16):
+            assert len(file.read(LARGE // 16)) == LARGE // 16
+            time.sleep(STALL / 8)
+
+
+def test_a_reply_that_is_not_read_is_dropped(either):
+    server, open_one = either
+    with open_one() as connection:
+        connection.sendall(message("/v2/models/filled/infer", json.dumps(FILLED).encode()))
+        assert connection.recv(12) == b"HTTP/1.1 200"
+        assert is_held(server, connection)
+        until(lambda: not is_held(server, connection))
+
+
+def test_a_handshake_that_never_ends_is_dropped(plain, secure):
+    addresses = secure.http_address, secure.grpc_address, plain.grpc_address
+    for connection in [*map(connect, addresses)]:
+        with suppress(ConnectionResetError):
+            rest_of(connection)
+
+
+def test_grpc_calls_whose_messages_never_come_are_ended(plain):
+    async def check():
+        async with grpc.aio.insecure_channel(plain.grpc_address) as channel:
+            calls = [channel.stream_unary(path)() for path in DUE]
+            assert {await call.code() for call in calls} == {grpc.StatusCode.DEADLINE_EXCEEDED}
+            state = channel.get_state()  # and then the connection is idle
+            while state is not grpc.ChannelConnectivity.IDLE:
+                await channel.wait_for_state_change(state)
+                state = channel.get_state()
+
+    with Client(plain.grpc_address, retry_seconds=0) as sdk:
+        sdk.infer("add", {"x": floats(1)})
+        asyncio.run(asyncio.wait_for(check(), PATIENCE))
+        assert sdk.infer("add", {"x": floats(2)})["y"] == [3]  # an idle stream is left alone
+
+
+DUE = [
+    "/inference.GRPCInferenceService/ModelInfer",
+    "/grpc.health.v1.Health/Watch",
+    f"/{SNOEK_SERVICE}/PiecewiseInfer",
+]
+
+
+def test_an_idle_caller_over_tls_does_not_hold_up_a_stop(tmp_path, pem):
+    options = "--tls-cert", pem["server.windows"], "--backend", "reference"
+    with (
+        Server(write_models(tmp_path, SOME), *options, "--grace-seconds", "1e6") as server,
+        connect(server.http_address, context(pem)) as connection,
+        connect(server.http_address),
+    ):
+        connection.sendall(message(INFER, BODY))
+        assert connection.recv(12) == b"HTTP/1.1 200"
+        assert server.stop() == 0
+        assert server.errors == ""
