@@ -7,10 +7,10 @@ import shutil
 from pathlib import Path
 
 from benchmarks.__main__ import HERE, build
-from benchmarks.serving import beside_peers, overhead, text
+from benchmarks.serving import beside_peers, monitoring, overhead, text
 from benchmarks.serving.servers import LOAD_CORE, SETUPS, python_of
 
-PARTS = "policy", "models", "large", "text"
+PARTS = "policy", "models", "large", "monitoring", "text"
 PEERS = list(dict.fromkeys(setup.server for setup in SETUPS[1:]))
 
 
@@ -30,7 +30,8 @@ def main() -> None:
     if LOAD_CORE is None or not (shutil.which("wrk") and shutil.which("taskset")):
         parser.error("it needs two cores, and the programs wrk and taskset")
 
-    needed = ["policy"] * ("policy" in parts) + ["minilm", "resnet50"] * ("models" in parts)
+    needed = ["policy"] * bool({"policy", "monitoring"} & {*parts})
+    needed += ["minilm", "resnet50"] * ("models" in parts)
     needed += ["minilm"] * ("text" in parts)
     if missing := [name for name in dict.fromkeys(needed) if not (models / name).exists()]:
         build(missing, models)
@@ -50,6 +51,9 @@ def main() -> None:
         print()
     if "large" in parts:
         overhead.report_large()
+        print()
+    if "monitoring" in parts:
+        monitoring.report(models / "policy", options.rounds)
         print()
     if "text" in parts:
         text.report(models / "minilm", options.rounds, 2 * options.seconds)

@@ -6,7 +6,7 @@ import socket
 import subprocess
 import sys
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
@@ -58,8 +58,8 @@ def python_of(peer: str) -> Path:
 
 
 @contextmanager
-def running(setup: Setup, model: Path) -> Iterator[Running]:
-    """It may not be ready yet."""
+def running(setup: Setup, model: Path, more: Mapping[str, str] | None = None) -> Iterator[Running]:
+    """It may not be ready yet. `more` holds variables for its environment."""
     with socket.create_server(("127.0.0.1", 0)) as a, socket.create_server(("127.0.0.1", 0)) as b:
         ports = a.getsockname()[1], b.getsockname()[1]
     with tempfile.TemporaryDirectory() as scratch, (log := Path(scratch, "log")).open("wb") as file:
@@ -82,7 +82,7 @@ def running(setup: Setup, model: Path) -> Iterator[Running]:
             variables |= {f"PEER_{name}": str(x) for name, x in zip(names, values, strict=True)}
         process = subprocess.Popen(
             ["taskset", "--cpu-list", str(SERVER_CORE), *command],
-            env=variables | {"ORT_DISABLE_TELEMETRY": "1"},
+            env=variables | {"ORT_DISABLE_TELEMETRY": "1", **(more or {})},
             cwd=scratch,
             stdout=file,
             stderr=file,
