@@ -134,6 +134,11 @@ def pixel_echo(tensor="float[N, 3, H, W]", name="pixel_values"):
 COLOURS = """g (float[N, 3, 8, 8] pixel_values) => (float[N, 3] logits) <int64[2] axes = {2, 3}> {
     logits = ReduceMean <keepdims = 0> (pixel_values, axes)
 }"""
+WATCHER = """g (uint8[N, 1, 1, 3] frame, uint8[N, 1, 1, 3] memory)
+    => (uint8[N, 1, 1, 3] total, uint8[N, 1, 1, 3] next) {
+    next = Add(frame, memory)
+    total = Identity(next)
+}"""
 CLASSES = {"id2label": dict(enumerate(LABELS))}
 VIT = {"image_processor_type": "ViTImageProcessor", "size": 8}
 
@@ -170,6 +175,7 @@ def write_repository(root):
         ("broken", ENCODER, {"tokenizer.json": "{"}),
         ("colours", COLOURS, {"preprocessor_config.json": VIT, "config.json": CLASSES}),
         ("pixels", pixel_echo("uint8[N, H, W, 3]", "image"), {"model.toml": "[image]"}),
+        ("watcher", WATCHER, {"model.toml": '[image]\ninput = "frame"\n[state]\nmemory = "next"'}),
         (HOSTILE, pixel_echo("float[N, 2]", '"<b>x</b>"'), {}),
     ]:
         write(root / name, graph, files)

@@ -61,6 +61,12 @@ def test_a_batch_through_the_sdk(sdk):
     assert labels(got["logits"][:, 0]) == [LABELS[2], "red"]
 
 
+def test_pictures_in_a_sequence(sdk):
+    with sdk.sequence("watcher") as agent:
+        agent.infer({"image": flat((1, 2, 3))}, outputs=["total"])
+        assert agent.infer({"image": flat((1, 1, 1))})["total"].ravel().tolist() == [2, 3, 4]
+
+
 def test_a_tensor_that_is_named_image_still_works(sdk):
     assert_array_equal(sdk.infer("pixels", {"image": NOISE[None]})["y"][0], NOISE)
 

@@ -1,5 +1,7 @@
 """From an image file to a model's pixel tensor, by the same arithmetic as transformers."""
 
+from itertools import product
+
 import numpy as np
 
 from snoek_proto import InvalidModel, TensorInfo, TensorsInfo, TooLarge
@@ -20,7 +22,7 @@ class ImageEncoder:
         with needs_extra("media", "An image"):
             from snoek_server.media import pictures
         self._decode, self._settings = pictures.decode, settings
-        self._input, self._channel_axis = _pixel_input(inputs)
+        self._input, self._channel_axis = _pixel_input(inputs, settings.input)
         self._mask = next((info for info in inputs if info.name == _MASK), None)
         self.inputs = [info.name for info in (self._input, self._mask) if info]
         sizes = [x if isinstance(x, int) else 0 for x in self._input.shape or ()]
@@ -77,14 +79,14 @@ class ImageEncoder:
         return tensors
 
 
-def _pixel_input(inputs: TensorsInfo) -> tuple[TensorInfo, int]:
+def _pixel_input(inputs: TensorsInfo, name: str | None) -> tuple[TensorInfo, int]:
     """And the axis of its channels, counted from the end."""
-    found = [x for x in inputs if x.name == "pixel_values"]
-    found = found or [x for x in inputs if len(x.shape or ()) == 4]
+    found = [x for x in inputs if x.name == (name or "pixel_values")]
+    found = found or [x for x in inputs if len(x.shape or ()) == 4 and not name]
     if len(found) != 1 or len(shape := found[0].shape or ()) != 4:
-        raise InvalidModel(f"The model needs one input of four axes; it has {inputs}.")
-    for axis in (-3, -1):
-        if shape[axis] in (1, 3):
+        raise InvalidModel(f"'input' under [image] needs to name one of four axes, among {inputs}.")
+    for channels, axis in product((3, 1), (-3, -1)):
+        if shape[axis] == channels:
             return found[0], axis
     if found[0].name == "pixel_values" and not isinstance(shape[1], int):
         return found[0], -3

@@ -133,7 +133,8 @@ class _Runner:
             if added[TOKEN_COUNT].name in asked:
                 count = row.real.stop - row.real.start
                 outputs[added[TOKEN_COUNT].name] = np.array([count], np.int64)
-        return {name: outputs[name] for name in asked} if asked else outputs
+        # Beside tensors there is only one row, and a sequence needs its state's outputs too.
+        return {name: outputs[name] for name in asked} if asked and not request.tensors else outputs
 
     def _stacked(self, parts: Sequence[Outputs], axes: Mapping[str, int | None]) -> Outputs:
         """Along each tensor's batch axis, with zeros after any that is shorter than the others."""

@@ -35,6 +35,7 @@ class Size(_Table):
 class ImageSettings(_Table):
     """A step is taken if its values are given, unless it is turned off."""
 
+    input: str | None = None  # that takes the pixels
     image_processor_type: str | None = None
     do_resize: bool = True
     size: Side | Size | Annotated[list[Side], Field(min_length=2, max_length=2)] | None = None

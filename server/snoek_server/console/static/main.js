@@ -10,7 +10,7 @@ const [nav, main, connection, version, forget] = ["nav", "main", "#connection", 
   .map((selector) => document.querySelector(selector));
 
 let models = [];
-let absent = []; // loading, or failed
+let others = []; // the repository's rows for what is loading, asleep or has failed
 let view;
 const drawn = new Map();
 
@@ -39,15 +39,15 @@ function draw() {
       models.map((x) => link(linkTo(x), x === model, x.name, twice(x) && h("small", {}, ` v${x.version}`))),
     );
   }
-  if (changed("view", route, route ? model : [models, absent])) {
-    open(model ? modelView(model) : route ? missing() : overview(models, absent));
+  if (changed("view", route, route ? model : [models, others])) {
+    open(model ? modelView(model) : route ? missing() : overview(models, others, list));
   }
 }
 
 async function list() {
   const served = JSON.parse((await send("v2/overview")).text);
   const index = JSON.parse((await send("v2/repository/index", { method: "POST" })).text);
-  [models, absent] = [served.models, index.filter((x) => x.state !== "READY")];
+  [models, others] = [served.models, index.filter((x) => x.state !== "READY" || x.reason)];
   show(version, served.version);
   [nav.hidden, forget.hidden] = [false, !key.get()];
   draw();

@@ -1,6 +1,6 @@
 // Each view has a `title` and an `element`, and may `update` after each reading of the metrics.
 
-import { key } from "./api.js";
+import { key, modelPath, send } from "./api.js";
 import { charts } from "./charts.js";
 import { card, h, rounded, show, table } from "./dom.js";
 import { form } from "./form.js";
@@ -9,6 +9,7 @@ import { series } from "./metrics.js";
 export const linkTo = ({ name, version }) => `#${encodeURIComponent(name)}/${version}`;
 
 const takes = (model) => [model.text && "text", model.image && "images", "tensors"].filter(Boolean);
+const versionOf = (model) => h("span", { class: "quiet" }, ` v${model.version}`);
 const heading = (...parts) => h("h1", {}, parts);
 
 /** "on: why" or "off: why". */
@@ -17,11 +18,11 @@ function verdict(text) {
   return [state && h("span", { class: `pill ${state}` }, state), " ", why];
 }
 
-export function overview(models, absent) {
+export function overview(models, others, refresh) {
   const live = charts();
   const rates = models.map(() => h("span"));
   const row = (model, i) => [
-    [h("a", { href: linkTo(model) }, model.name), h("span", { class: "quiet" }, ` v${model.version}`)],
+    [h("a", { href: linkTo(model) }, model.name), versionOf(model)],
     takes(model).join(", "),
     model.backend,
     verdict(model.batching)[0],
@@ -32,12 +33,17 @@ export function overview(models, absent) {
     models.forEach((model, i) => show(rates[i], rounded(series(model).at(-1)?.rate ?? 0)));
   };
   const headings = ["Model", "Takes", "Backend", "Batching", "Requests/s"];
-  const why = (x) => [`${x.name}${x.version ? ` v${x.version}` : ""}`, x.state.toLowerCase(), x.reason];
+  const other = (x) => {
+    const asleep = x.state === "READY" && !models.some(({ name }) => name === x.name);
+    const onclick = () => send(modelPath(x)).then(refresh, refresh); // any use loads it
+    const state = asleep ? h("button", { onclick }, "Load") : x.state.toLowerCase();
+    return [[x.name, versionOf(x)], state, x.reason];
+  };
   const element = [
     heading("All models"),
     live.element,
     card("Served", models.length ? h("div", { class: "models" }, table(headings, models.map(row))) : h("p", {}, "None yet.")),
-    absent.length > 0 && card("Not served", table(["Model", "State", "Reason"], absent.map(why))),
+    others.length > 0 && card("Waiting or failed", table(["Model", "State", "Reason"], others.map(other))),
   ];
   return { title: "All models", element, update };
 }
