@@ -3,7 +3,7 @@
 import os
 import re
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from snoek_server import hub
@@ -39,23 +39,29 @@ class ModelFile:
 
     def side_file(self, name: str) -> Path | None:
         """Such as "tokenizer.json" or "1_Pooling/config.json"."""
-        return next(filter(Path.is_file, (folder / name for folder in self.folders)), None)
+        return next(filter(os.path.isfile, (folder / name for folder in self.folders)), None)
 
 
 class Source:
     """What `snoek serve` was pointed at. A model on the hub is fetched at once."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, name: str | None = None) -> None:
+        """If it holds one model at first, that is served as `name`."""
         self.fetched = ModelFile(*hub.fetch(path)) if hub.is_address(path) else None
         self.path = self.fetched.path if self.fetched else path
+        own = {file.name for file in self._found()} if name else set()
+        self._names = {own.pop(): name} if name and len(own) == 1 else {}
 
     def models(self) -> list[ModelFile]:
         """As they are now, sorted by name and then by version."""
+        return sorted(replace(x, name=self._names.get(x.name, x.name)) for x in self._found())
+
+    def _found(self) -> list[ModelFile]:
         if self.fetched:
             return [self.fetched]
         try:
             # abspath gives "." its name without following links, whose targets may have others.
-            return sorted(_search(Path(os.path.abspath(self.path))))  # noqa: PTH100
+            return _search(Path(os.path.abspath(self.path)))  # noqa: PTH100
         except OSError as error:
             raise InvalidSettings(f"Cannot read {self.path}: {error.strerror}.") from None
 
@@ -85,7 +91,7 @@ def _search(path: Path) -> list[ModelFile]:
         return own
     found = _versions(path)
     for entry in entries:
-        with suppress(PermissionError, FileNotFoundError):  # lost+found, or one being removed
+        try:
             if not entry.is_dir():
                 if entry.suffix.lower() in _SUFFIXES:
                     found.append(ModelFile(entry.stem, 1, entry))
@@ -93,6 +99,11 @@ def _search(path: Path) -> list[ModelFile]:
                 found += versions
             elif not entry.name.isdigit():
                 found += _as_on_the_hub(entry) or _held_by(entry, entry.name, 1)
+        except FileNotFoundError:
+            pass  # it is being removed
+        except PermissionError:  # loading it will say so, and what is loaded will stay
+            if not entry.name.isdigit() and entry.name != "lost+found":
+                found.append(ModelFile(entry.name, 1, entry / "1/model.onnx"))
     return found or _held_by(path, path.name, 1)  # beside model files, a model.py is what made them
 
 
@@ -113,8 +124,14 @@ def _versions(folder: Path) -> list[ModelFile]:
     found = []
     for entry in _entries(folder):
         if _VERSION.fullmatch(entry.name) and entry.is_dir():
-            files = [] if file_name else _held_by(entry, name, int(entry.name))
-            if not files and config.exists():
+            files, expected = [], config.exists()
+            try:
+                files = [] if file_name else _held_by(entry, name, int(entry.name))
+            except FileNotFoundError:
+                continue
+            except PermissionError:  # as while rsync fills it
+                expected = True
+            if expected and not files:
                 path = _opened(entry / Path(file_name or "model.onnx").name)
                 files = [ModelFile(name, int(entry.name), path)]
             found += files
@@ -130,4 +147,4 @@ def _held_by(folder: Path, name: str, version: int) -> list[ModelFile]:
 
 def _opened(path: Path) -> Path:
     """Triton keeps a model of several files in a folder that has the file's name."""
-    return path / "model.onnx" if path.is_dir() else path
+    return path / "model.onnx" if os.path.isdir(path) else path  # noqa: PTH112 (never raises)

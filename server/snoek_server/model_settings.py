@@ -1,5 +1,6 @@
 """What an optional `model.toml`, or Triton's `config.pbtxt`, says about one model."""
 
+import os
 import reprlib
 import tomllib
 from collections.abc import Iterator
@@ -60,7 +61,7 @@ def read_model_settings(file: ModelFile) -> ModelSettings:
     if config := file.side_file(triton.FILE_NAME):
         values = triton.settings_of(triton.read(config))
         _checked(values, config)
-    if (path := next(filter(Path.is_file, settings_files(file)), None)) is None:
+    if (path := next(filter(os.path.isfile, settings_files(file)), None)) is None:
         return ModelSettings.model_validate(values)
     try:
         own = tomllib.loads(path.read_text("utf-8-sig"))

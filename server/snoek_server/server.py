@@ -11,6 +11,7 @@ from threadpoolctl import threadpool_limits
 from snoek_engine import available_cores
 from snoek_server import logs, stopping
 from snoek_server.backends import Hardware
+from snoek_server.repository import Repository
 from snoek_server.repository.starting import load_all, open_repository
 from snoek_server.repository.watching import watching
 from snoek_server.scheduling.scheduler import Scheduler
@@ -32,16 +33,16 @@ def run(settings: Settings) -> None:
     # The scheduler owns the cores; numpy's BLAS would start as many threads again for each run.
     with threadpool_limits(1, "blas"):
         sys.setswitchinterval(_SWITCH_SECONDS)
+        threads = settings.threads or available_cores()
+        hardware = Hardware.find(settings.backend, threads, settings.precision)
+        repository = open_repository(settings, hardware)  # here, Ctrl+C can end a download
         try:
-            uvloop.run(_serve(settings))
+            uvloop.run(_serve(settings, repository, threads))
         finally:
             stopping.end_children()
 
 
-async def _serve(settings: Settings) -> None:
-    threads = settings.threads or available_cores()
-    hardware = Hardware.find(settings.backend, threads, settings.precision)
-    repository = open_repository(settings, hardware)
+async def _serve(settings: Settings, repository: Repository, threads: int) -> None:
     scheduler = Scheduler(threads)
     store = open_store(settings)
     sequences = Sequences(store, settings.sequence_seconds, settings.sequence_bytes)

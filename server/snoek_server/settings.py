@@ -39,6 +39,9 @@ class Settings:
     grpc_port: Annotated[int, Option(min=0, max=65535, help="0 picks a free port.")] = 8001
 
     # Models
+    name: Annotated[
+        str | None, Option(help="The name to serve a lone model under. Several keep their own.")
+    ] = None
     threads: Annotated[
         int | None,
         Option(

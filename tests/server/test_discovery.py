@@ -43,6 +43,28 @@ def test_layouts(tmp_path, files, path, expected):
     assert [(file.name, file.version) for file in Source(tmp_path / path).models()] == expected
 
 
+def test_a_folder_that_cannot_be_read_is_a_model_that_fails_to_load(tmp_path, monkeypatch):
+    touch(tmp_path, ["a/1/model.onnx", "a/2/x", "b/x", "lost+found/x"])
+    listed = Path.iterdir
+
+    def iterdir(folder):  # no mode keeps root out
+        if folder.name in ("2", "b", "lost+found"):
+            raise PermissionError
+        return listed(folder)
+
+    monkeypatch.setattr(Path, "iterdir", iterdir)
+    found = [(file.name, file.version) for file in Source(tmp_path).models()]
+    assert found == [("a", 1), ("a", 2), ("b", 1)]
+
+
+def test_only_a_lone_model_takes_the_name_and_it_keeps_it(tmp_path):
+    touch(tmp_path, ["model.onnx"])
+    source = Source(tmp_path, "iris")
+    touch(tmp_path, ["other.onnx"])
+    assert [file.name for file in source.models()] == ["iris", "other"]
+    assert [file.name for file in Source(tmp_path, "iris").models()] == ["model", "other"]
+
+
 def test_the_current_folder_has_a_name(tmp_path, monkeypatch):
     touch(tmp_path, ["net/1/model.onnx"])
     monkeypatch.chdir(tmp_path / "net")

@@ -10,6 +10,7 @@ import tritonclient.http
 from tritonclient.utils import InferenceServerException
 
 from snoek_client import InvalidInput, ModelStatus, NotFound
+from tests.media.models import ENCODER, tokenizer, write
 from tests.server.live import ADMIN, Live, traffic, write_heavy
 from tests.server.models import adding, write_model
 from tests.server.scheduled import (
@@ -38,6 +39,8 @@ def live(tmp_path_factory):
     for twin in ("twin.onnx", "twin/1/model.onnx"):
         write_model(folder / twin)
     (write_model(folder / "code/1/model.onnx").parent / "model.py").write_text("1 / 0")
+    if sys.platform == "linux":
+        (folder / "not UTF-8 \udcff.onnx").touch()
     (folder / "python").mkdir()
     (folder / "python/model.py").write_text(f"open({str(folder / 'ran')!r}, 'w')")
     with Live(folder, "--no-watch", "--threads", "1") as server:
@@ -109,6 +112,15 @@ def test_a_broken_new_version_keeps_the_one_that_it_would_replace(live):
     (live.folder / "latest/model.toml").write_text("versions = [1]")
     live.load("latest")
     assert live.added("latest") == 1
+
+
+def test_a_half_copied_tokenizer_keeps_the_model_that_takes_text(live):
+    write(live.folder / "words", ENCODER, {"tokenizer.json": tokenizer()})
+    live.load("words")
+    (path := live.folder / "words/tokenizer.json").write_text(path.read_text()[:99])
+    assert "tokenizer.json" in refusal(live.control("load", "words"), 400)
+    with live.client() as client:
+        assert client.infer("words", {"text": ["hi"]})["embedding"].shape == (1, 8)
 
 
 def test_new_external_weights_are_noticed(live):

@@ -18,7 +18,21 @@ from snoek_server.triton import config as triton
 from snoek_server.triton.contract import load_as_declared
 from tests.server.harness import Server
 from tests.server.models import ECHO, adding, write_model
-from tests.server.scheduled import COUNTER, IN_THREES, data, floats, post, refusal, runs, together
+from tests.server.scheduled import (
+    BRIEF,
+    COUNTER,
+    IN_THREES,
+    SLOW,
+    data,
+    fetch,
+    floats,
+    occupied,
+    post,
+    refusal,
+    runs,
+    submit,
+    together,
+)
 
 SCORES = """g (float[N, 3] x) => (float[N, 3] y, float[N, 3] unlisted) {
     y = Relu(x)
@@ -73,6 +87,7 @@ def served(tmp_path_factory):
     (folder / "columns/model.toml").write_text(IN_THREES)
     write(folder / "stateful", STATEFUL, COUNTER.replace("[N]", "[N, 1]"))
     write(folder / "unbatched", UNBATCHED, SCALE)
+    write(folder / "slow", "instance_group { count: 1 }", SLOW)
     policies = {
         "latest": "",
         "two": "version_policy: { latest: { num_versions: 2 } }",
@@ -84,7 +99,7 @@ def served(tmp_path_factory):
             write(folder / name, policy, ECHO, f"{version}/model.onnx")
     (folder / "pipeline/1").mkdir(parents=True)
     (folder / "pipeline/config.pbtxt").write_text('platform: "ensemble" ensemble_scheduling {}')
-    with Server(folder) as server:
+    with Server(folder, "--threads", "2") as server:
         yield server
 
 
@@ -145,6 +160,14 @@ def test_implicit_state_is_kept_and_shown_only_if_listed(served):
     assert [data(first), data(second)] == [{"s_next": [5]}, {"s_next": [12]}]
 
 
+def test_one_instance_runs_one_request_and_leaves_the_other_thread_free(served):
+    with occupied(served):
+        second = submit(served, "slow", BRIEF)
+        assert data(post(served, "all", "infer", {"x": floats([1, 2])})) == {"y": [1, 2]}
+        assert served.http.get(second).json() == {"state": "queued"}
+    assert data(fetch(served, second)) == {"y": [1]}
+
+
 def test_an_ensemble_is_refused_by_name(served):
     assert "ensemble_scheduling" in refusal(served.http.get("/v2/models/pipeline"), 404)
 
@@ -165,7 +188,7 @@ REFUSED = {
     'input { name: "z" dims: [-1, 2] }': "the input 'z', and the model has ['x']",
     'output { name: "z" dims: [-1, 2] }': "the output 'z', and the model has ['y']",
     'input { name: "x" data_type: TYPE_FP16 dims: [-1, 2] }': "TYPE_FP16, and the model gives it",
-    'input { name: "x" dims: [2] }': "the shape [2], and the model gives it [-1, 2]",
+    'input { name: "x" dims: [2, 2, 2] }': "the shape [2, 2, 2], and the model gives it [-1, 2]",
     'output { name: "y" dims: [-1, 3] }': "the shape [-1, 3], and the model gives it [-1, 2]",
     'max_batch_size: 2 input { name: "x" dims: 3 reshape { shape: 2 } }': "differ in size",
     'output { name: "y" dims: [-1, 2] label_filename: "/etc/hostname" }': "not in the model's",
@@ -197,6 +220,13 @@ def test_scheduling_becomes_our_settings(tmp_path):
         "timeout_ms": 9,
         "max_queue_size": 7,
     }
+
+
+def test_a_config_of_outputs_alone_implies_a_batch_axis(tmp_path):
+    write(tmp_path, 'output { name: "y" data_type: TYPE_FP32 dims: 2 label_filename: "l" }')
+    (tmp_path / "l").write_text("a\nb\nc")
+    model = load(Source(tmp_path).models()[0], Hardware(BackendType.REFERENCE, 1), None)
+    assert (str(model.outputs), model.labels) == ("y: FP32 [N, 2]", {"y": ["a", "b"]})
 
 
 def test_the_schema_has_every_field_of_tritons():

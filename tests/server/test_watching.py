@@ -56,8 +56,8 @@ def test_the_server_follows_its_folder(tmp_path):
 
 def test_one_file_is_followed_too_and_serves_on_while_it_is_away(tmp_path):
     path = write_model(tmp_path / "add.onnx", adding(1))
-    with Server(path) as server:
-        added = partial(Live.added, server, "add")
+    with Server(path, "--name", "renamed") as server:
+        added = partial(Live.added, server, "renamed")
         path.unlink()
         assert added() == 1
         write_model(tmp_path / "new", adding(2)).rename(path)

@@ -37,14 +37,13 @@ class Calls:
         return {x.name: x.datatype.numpy for x in await self._inputs_of(name, version)}
 
     async def _call(
-        self, caller: str, name: str, version: str, inputs: Any, outputs: list[str], seed: Any
+        self, caller: str, name: str, version: str, inputs: Any, outputs: list[str], options: Any
     ) -> Any:
         if circle := self._way(name, caller):
             raise SnoekError(
                 f"Models may not call each other in a circle: {' -> '.join([caller, *circle])}."
             )
-        parameters = {} if seed is None else {"seed": seed}
-        request = InferRequest(inputs, {output: {} for output in outputs}, parameters)
+        request = InferRequest(inputs, {output: {} for output in outputs}, options)
         self._waits[caller, name] += 1
         try:
             return dict((await self._infer(name, version, request)).outputs)

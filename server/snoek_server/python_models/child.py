@@ -39,12 +39,15 @@ class Models:
         version: int | str | None = None,
         outputs: Iterable[str] = (),
         seed: int | None = None,
+        truncate: bool = False,
+        classification: int = 0,
     ) -> dict[str, Array]:
         """As the client's `infer`."""
         target = str(model), str(version or "")
         names = [outputs] if isinstance(outputs, str) else [*map(str, outputs)]
         arrays = _on_the_wire(inputs, self._ask("types", target))
-        found: dict[str, Array] = self._ask("infer", (*target, arrays, names, seed))
+        parameters = {"seed": seed, "truncate": truncate, "classification": classification}
+        found: dict[str, Array] = self._ask("infer", (*target, arrays, names, parameters))
         return _writable(found)
 
     def close(self) -> None:

@@ -35,7 +35,8 @@ def config(model: ServedModel) -> Description:
         "backend": str(model.pool.backend),
         "input": given.get("input") or _tensor_configs(model.inputs, implied),
         "output": given.get("output") or _tensor_configs(model.outputs, implied),
-        "parameters": {key: {"string_value": text} for key, text in notes.items()},
+        "parameters": given.get("parameters", {})
+        | {key: {"string_value": text} for key, text in notes.items()},
     }
 
 

@@ -1,6 +1,7 @@
 """The names of classes that a model's settings give."""
 
 from snoek_proto import TensorInfo, TensorsInfo
+from snoek_proto import messages as pb
 from snoek_server.discovery import ModelFile
 from snoek_server.model_files import is_inside
 from snoek_server.model_settings import Classes, ModelSettings
@@ -8,9 +9,9 @@ from snoek_server.settings import InvalidSettings
 
 
 def labels_of(
-    file: ModelFile, settings: ModelSettings, outputs: TensorsInfo, *, any_count: bool
+    file: ModelFile, settings: ModelSettings, outputs: TensorsInfo, config: pb.ModelConfig | None
 ) -> dict[str, list[str]]:
-    """By output. Triton takes `any_count`, and leaves a class past the last label unnamed."""
+    """By output. Triton takes any number, and leaves a class past the last label unnamed."""
     if not isinstance(given := settings.labels, dict):
         if len(outputs) != 1:
             raise InvalidSettings(f"Under [labels], say which of {outputs.names} they are for.")
@@ -22,8 +23,9 @@ def labels_of(
                 f"There are labels for {output!r}; the outputs are {outputs.names}."
             )
         names = _read(file, classes)
-        count = _classes(outputs[output]) or len(names)
-        if count != len(names) and not any_count:
+        unbatched = bool(config and config.output and not config.max_batch_size)
+        count = _classes(outputs[output], whole=unbatched) or len(names)
+        if count != len(names) and config is None:
             raise InvalidSettings(
                 f"There are {len(names)} labels for the {count} classes of {output!r}."
             )
@@ -42,10 +44,10 @@ def _read(file: ModelFile, classes: Classes) -> list[str]:
         raise InvalidSettings(f"Cannot read {path}: {error}.") from None
 
 
-def _classes(output: TensorInfo) -> int | None:
-    """As classification counts them: all but the first of several axes."""
+def _classes(output: TensorInfo, *, whole: bool) -> int | None:
+    """As classification counts them: the `whole`, or all but the first of several axes."""
     shape, count = output.shape or (None,), 1
-    for size in shape[1:] or shape:
+    for size in shape if whole else shape[1:] or shape:
         if not isinstance(size, int):
             return None
         count *= size

@@ -325,7 +325,8 @@ def _rows(entry: _Entry) -> list[dict[str, str]]:
         states |= {x.file.version: ("UNAVAILABLE", x.reason) for x in entry.failed}
         reasons = {x.file.version: x.reason for x in entry.failed}
         states |= {number: ("READY", reasons.get(number, "")) for number in entry.served}
+    name = entry.name.encode(errors="replace").decode()
     return [
-        {"name": entry.name, "version": str(number), "state": state, "reason": reason}
+        {"name": name, "version": str(number), "state": state, "reason": reason}
         for number, (state, reason) in sorted(states.items())
     ]

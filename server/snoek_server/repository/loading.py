@@ -37,7 +37,7 @@ def load(file: ModelFile, hardware: Hardware, answer: Answer | None) -> ServedMo
         outputs=pool.outputs,
         pool=pool,
         settings=settings,
-        labels=labels_of(file, settings, pool.outputs, any_count=False),
+        labels=labels_of(file, settings, pool.outputs, None),
         state=state,
         identity=_identity(file, state),
     )
@@ -50,7 +50,7 @@ def _load_graph(file: ModelFile, settings: ModelSettings, hardware: Hardware) ->
     if config is not None and (declared := [x.name for x in config.output]):
         outputs = TensorsInfo(tuple(outputs[name] for name in declared)).copy(read_only=True)
     state = dict(model.memories) | _state_of(file, settings, model.inputs, model.outputs)
-    labels = labels_of(file, settings, outputs, any_count=config is not None)
+    labels = labels_of(file, settings, outputs, config)
     media = load_media(file.side_file, model, settings.text, settings.image)
     backend, worker_config, size, reason = hardware.place(model, settings)
     pool = BatchingPool(

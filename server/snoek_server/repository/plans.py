@@ -33,7 +33,8 @@ class Version:
     def reason(self) -> str:
         """The problem as a caller may see it, with paths that start at the model's folder."""
         home = self.file.folders[-1]
-        return self.problem.replace(f"{home}{os.sep}", "") if home.name else self.problem
+        reason = self.problem.replace(f"{home}{os.sep}", "") if home.name else self.problem
+        return reason.encode(errors="replace").decode()  # a file's name need not be UTF-8
 
 
 @dataclass(eq=False)
@@ -66,8 +67,8 @@ def make_plan(files: list[ModelFile], served: Mapping[int, Version], *, anew: bo
     stamps = {file: stamp_of(usual_files(file)) for file in files}
     try:
         plan = Plan([Version(file, stamps[file]) for file in _wanted(files)])
-    except SnoekError as error:
-        plan = Plan([Version(files[-1], stamps[files[-1]], problem=str(error))])
+    except Exception as error:
+        plan = Plan([Version(files[-1], stamps[files[-1]], problem=_problem(files[-1], error))])
     counts = Counter(file.version for file in files)
     for place, version in enumerate(plan.wanted):
         file, old = version.file, served.get(version.file.version)
@@ -85,7 +86,7 @@ def make_plan(files: list[ModelFile], served: Mapping[int, Version], *, anew: bo
         ):
             plan.wanted[place] = old
         else:
-            with suppress(SnoekError, OSError):  # loading it will say what is wrong
+            with suppress(Exception):  # loading it will say what is wrong
                 _measure(version)
     for stamp in (*stamps.values(), *(version.stamp for version in plan.wanted)):
         plan.seen |= stamp
@@ -127,13 +128,19 @@ def _refuse_losses(version: Version, old: ServedModel) -> None:
 def _load(version: Version, load: Callable[[ModelFile], ServedModel]) -> None:
     try:
         model = load(version.file)
-    except SnoekError as error:
-        version.problem = str(error)
-    except Exception:
-        _log.exception("Loading %s failed unexpectedly.", version.file.path)
-        version.problem = "Internal error. The server's log has the details."
+    except Exception as error:
+        version.problem = _problem(version.file, error)
     else:
         if is_current(version.stamp):
             version.model = model
         else:
             version.problem = "Its files changed while they were being read."
+
+
+def _problem(file: ModelFile, error: Exception) -> str:
+    if isinstance(error, SnoekError):
+        return str(error)
+    if isinstance(error, OSError):
+        return f"Cannot read {file.path}: {error.strerror}."
+    _log.error("Loading %s failed unexpectedly.", file.path, exc_info=error)
+    return "Internal error. The server's log has the details."

@@ -70,7 +70,8 @@ class ServedModel:
         for name, wishes in request.outputs.items():
             outputs[name] = results[name]
             if CLASSES in wishes and (count := classes_wanted(self.output(name), wishes)):
-                unbatched = self.triton is not None and not self.triton.max_batch_size
+                config = self.triton
+                unbatched = config is not None and config.output and not config.max_batch_size
                 scores = results[name].ravel() if unbatched else results[name]
                 outputs[name] = classify(name, scores, count, self.labels.get(name, ()))
         return InferReply(self.name, self.version, outputs, request.id)

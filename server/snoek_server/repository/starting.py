@@ -19,7 +19,7 @@ _log = logging.getLogger(__name__)
 
 def open_repository(settings: Settings, hardware: Hardware) -> Repository:
     repository = Repository(
-        source := Source(settings.path),
+        source := Source(settings.path, settings.name),
         hardware,
         allow_python=settings.allow_python,
         lazy=settings.lazy,

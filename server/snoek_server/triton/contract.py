@@ -20,6 +20,8 @@ from snoek_proto.contracts import Axis
 
 Shape = tuple[Axis, ...]
 
+UNSAID_MAX_BATCH_SIZE = 1024  # Triton's is 4, but its command line can raise that
+
 
 class _Declared(NamedTuple):
     """One tensor. Its shapes have the batch axis, if that is implied."""
@@ -31,8 +33,11 @@ class _Declared(NamedTuple):
 
 
 def load_as_declared(path: Path, config: pb.ModelConfig) -> Model:
+    """It fills in a `max_batch_size` that the config leaves to be inferred."""
     try:
         source = read_model(path)
+        if _implies_batching(config, source.graph):
+            config.max_batch_size = UNSAID_MAX_BATCH_SIZE
         graph, batch = source.graph, (None,) * (config.max_batch_size > 0)
         state = config.sequence_batching.state
         inputs = [_declared(x, batch, graph.inputs) for x in config.input]
@@ -57,6 +62,19 @@ def load_as_declared(path: Path, config: pb.ModelConfig) -> Model:
     except InvalidModel as error:
         raise InvalidModel(f"{path}: {error}") from error.__cause__
     return model
+
+
+def _implies_batching(config: pb.ModelConfig, graph: ir.Graph) -> bool:
+    """Triton completes a config that lacks inputs or outputs, and then assumes a batch axis."""
+    if config.max_batch_size or bool(config.input) == bool(config.output):
+        return False
+    shapes = {value.name: declared_axes(value) for value in (*graph.inputs, *graph.outputs)}
+    for tensor in config.input or config.output:
+        dims = tensor.reshape.shape if tensor.HasField("reshape") else tensor.dims
+        shape = shapes.get(tensor.name)
+        if not shape or isinstance(shape[0], int) or len(shape) != len(dims) + 1:
+            return False
+    return True
 
 
 def type_name(datatype: DataType) -> str:
