@@ -15,6 +15,7 @@ from snoek_engine.loading.sizes import follow_sizes
 from snoek_engine.loading.symbols import Size, Symbols, is_fixed
 from snoek_engine.operators import Array
 from snoek_engine.program import HostStep, constant, subgraphs
+from snoek_engine.rewrites.steps import note_steps
 from snoek_proto.errors import InvalidInput, InvalidModel
 
 # A folded tensor may have this many elements, or as many as the weights that it is made from.
@@ -119,7 +120,10 @@ class Folder:
             raise InvalidModel(f"The model fails whatever the input: {error}") from error
         if sum(array.size for array in results) > most:
             return None
-        return [self._constant(x, v.name) for x, v in zip(results, node.outputs, strict=True)]
+        made = [self._constant(x, v.name) for x, v in zip(results, node.outputs, strict=True)]
+        if node.op_type == "DequantizeLinear":
+            note_steps(node, made[0])
+        return made
 
     def _fix_reshape(self, node: ir.Node) -> None:
         """Give a Reshape a constant target, if one means the same at every size."""

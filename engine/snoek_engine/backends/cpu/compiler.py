@@ -24,7 +24,7 @@ from numba import cfunc, int64
 from pydantic.alias_generators import to_snake
 
 from snoek_engine.backends.cpu.kernels.language import OPTIONS, inline, reader
-from snoek_engine.backends.cpu.target import Target
+from snoek_engine.backends.cpu.target import COMPILING_FOR, Target
 
 LIBC = {"cos", "exp", "log", "sched_yield", "sqrt", "sqrtf"}
 PYTHON = {
@@ -60,6 +60,7 @@ def _entry(record: Any, kernel: Callable[[Any, int, int], int]) -> Any:
 
 
 def build(target: Target, family: str) -> bytes:
+    COMPILING_FOR.set(target)
     entries = _entries(family)
     module, *others = (llvm.parse_assembly(entry.inspect_llvm()) for entry in entries.values())
     for other in others:

@@ -106,8 +106,8 @@ class Weights:
             fill(stored.array)
         for value, rebuild in self._rebuilders.items():
             assert value.const_value is not None
-            shape = ir.Shape(value.const_value.shape.numpy())
-            value.const_value = ir.LazyTensor(partial(_tensor, rebuild), ir.DataType.FLOAT, shape)
+            dtype, shape = value.const_value.dtype, ir.Shape(value.const_value.shape.numpy())
+            value.const_value = ir.LazyTensor(partial(_tensor, rebuild), dtype, shape)
         for value, stored in self._shared.items():
             value.const_value = ir.Tensor(stored.array)
 

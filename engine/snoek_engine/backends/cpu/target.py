@@ -1,9 +1,11 @@
 """The instruction set that kernels are compiled for, and the sizes that follow from it."""
 
 import os
+from contextvars import ContextVar
 from dataclasses import dataclass
 
 import llvmlite.binding as llvm
+import numpy as np
 
 from snoek_proto import Unavailable
 
@@ -20,7 +22,9 @@ class InstructionSet:
 # Best first. A tile takes ROWS x registers accumulators, one row of weights and a broadcast:
 # 29 of the 32 registers of AVX-512 and NEON, and 15 of the 16 of AVX2 and SSE2.
 INSTRUCTION_SETS = {
-    "avx512": InstructionSet("x86_64", "x86-64-v4", ("avx512f", "avx512vl", "avx512dq"), 16, 4),
+    "avx512": InstructionSet(
+        "x86_64", "x86-64-v4", ("avx512f", "avx512vl", "avx512dq", "avx512bw"), 16, 4
+    ),
     "avx2": InstructionSet("x86_64", "x86-64-v3", ("avx2", "fma", "bmi2"), 8, 2),
     "sse2": InstructionSet("x86_64", "x86-64", (), 4, 2),
     "neon": InstructionSet("aarch64", "generic", (), 4, 4),
@@ -33,6 +37,9 @@ class Target:
     triple: str
     cpu: str
     features: str
+
+    def has(self, feature: str) -> bool:
+        return f"+{feature}" in self.features.split(",")
 
     def machine(self) -> llvm.TargetMachine:
         llvm.initialize_all_targets()
@@ -56,11 +63,23 @@ def _choose(name: str) -> Target:
     if not usable:
         raise Unavailable(f"The cpu backend needs x86-64 or AArch64, not {triple}.")
     if name in usable[1:]:
-        return Target(name, triple, INSTRUCTION_SETS[name].cpu, "")
+        lesser = INSTRUCTION_SETS[name]
+        return Target(name, triple, lesser.cpu, ",".join(f"+{need}" for need in lesser.needs))
+    if "ASIMDDP" in str(np.show_config("dicts")["SIMD Extensions"].get("found")):
+        features["dotprod"] = True  # which LLVM does not look for
     return Target(name or usable[0], triple, llvm.get_host_cpu_name(), features.flatten())
 
 
 TARGET = _choose(os.environ.get("SNOEK_SIMD", "").lower())
+COMPILING_FOR = ContextVar("COMPILING_FOR", default=TARGET)  # another, where tests only compile
+
+# How bytes are multiplied. NEON wants both operands signed, and AVX without VNNI wants a window.
+SIGNED_BYTES = TARGET.name == "neon"
+_VNNI = TARGET.has("avx512vnni") or TARGET.has("avxvnni")
+WINDOWED_BYTES = "avx" in TARGET.name and not _VNNI
+# Whether products of shorts outrun those of floats. AVX-512 has only two pipes for their two
+# instructions, and before Zen 3 only one of AMD's multiplies integers.
+SHORTS_GAIN = _VNNI or (TARGET.name == "avx2" and TARGET.cpu not in ("znver1", "znver2"))
 
 LANES = INSTRUCTION_SETS[TARGET.name].lanes
 PANEL = LANES * INSTRUCTION_SETS[TARGET.name].registers  # columns of a tile, and of packed weights

@@ -90,7 +90,7 @@ def load_like(builder: Builder, result: Any, address: Value, index: Value, vec: 
 
 @primitive(lambda address, index, vec: types.void(INT, INT, vec))
 def store(builder: Builder, _: Any, address: Value, index: Value, vec: Value) -> None:
-    builder.store(vec, pointer(builder, address, index, _F32, vec.type), align=4)
+    builder.store(vec, pointer(builder, address, index, vec.type.element, vec.type), align=1)
 
 
 @primitive(lambda address, index, vec, count: types.void(INT, INT, vec, INT))
