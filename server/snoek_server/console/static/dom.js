@@ -27,8 +27,18 @@ export function card(title, ...children) {
 }
 
 export function table(headings, rows) {
-  const head = h("tr", {}, headings.map((x) => h("th", { scope: "col" }, x)));
-  const body = rows.map((row) => h("tr", {}, row.map((cell) => h("td", {}, cell))));
+  const head = h(
+    "tr",
+    {},
+    headings.map((x) => h("th", { scope: "col" }, x)),
+  );
+  const body = rows.map((row) =>
+    h(
+      "tr",
+      {},
+      row.map((cell) => h("td", {}, cell)),
+    ),
+  );
   return h("table", {}, h("thead", {}, head), h("tbody", {}, body));
 }
 
@@ -38,7 +48,11 @@ export function choice(label, options, onchange) {
     const radio = { type: "radio", name: label, checked: !index, onchange: () => onchange(text) };
     return h("label", {}, h("input", radio), h("span", {}, text));
   };
-  return h("div", { class: "choice", role: "radiogroup", "aria-label": label }, options.map(option));
+  return h(
+    "div",
+    { class: "choice", role: "radiogroup", "aria-label": label },
+    options.map(option),
+  );
 }
 
 export function rounded(value) {

@@ -31,7 +31,9 @@ function text(model) {
     };
     return { body: JSON.stringify(body), ranked };
   };
-  const element = h("div", {},
+  const element = h(
+    "div",
+    {},
     field("Text", first),
     !model.embeds && field("Second text, if the model takes pairs", pair),
     h("label", { class: "check" }, truncate, "Truncate it if it is too long"),
@@ -77,7 +79,8 @@ function json(model, changed) {
   const count = model.inputs.reduce((sum, x) => sum + sizes(x).reduce((a, b) => a * b, 1), 0);
   const zeros = (zero, [size, ...rest]) =>
     size === undefined ? zero : `[${Array(size).fill(zeros(zero, rest)).join(", ")}]`;
-  const filled = (input) => zeros({ BOOL: "false", BYTES: '""' }[input.datatype] ?? "0", sizes(input));
+  const filled = (input) =>
+    zeros({ BOOL: "false", BYTES: '""' }[input.datatype] ?? "0", sizes(input));
   const area = h("textarea", { rows: 6, class: "code", spellcheck: "false" });
   const write = (data) => {
     const lines = model.inputs.map((x) => `  ${JSON.stringify(x.name)}: ${data(x)}`);
@@ -85,7 +88,9 @@ function json(model, changed) {
   };
   write(count <= VALUES_AT_FIRST ? filled : () => "[]");
   const fill = { type: "button", class: "link", onclick: () => (write(filled), changed()) };
-  const element = h("div", {},
+  const element = h(
+    "div",
+    {},
     field("Request body", area),
     count > VALUES_AT_FIRST && count <= MOST_VALUES && h("button", fill, "Fill with zeros"),
   );

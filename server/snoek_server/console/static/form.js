@@ -10,7 +10,10 @@ async function byTicket({ path, body }, signal, tell) {
   const place = `v2/tickets/${encodeURIComponent(ticket)}`;
   try {
     for (let wait = 0; ; wait = 1) {
-      const { status, text } = await send(`${place}/fetch?wait=${wait}`, { method: "POST", signal });
+      const { status, text } = await send(`${place}/fetch?wait=${wait}`, {
+        method: "POST",
+        signal,
+      });
       if (status === 200) return { text, how: ` by ticket ${ticket}` };
       tell(`Ticket ${ticket} is ${JSON.parse(text).state}.`);
     }
@@ -39,7 +42,10 @@ function snippets(call) {
   };
   const copy = h("button", { type: "button", onclick });
   const languages = choice("Language", Object.keys(writers), (x) => ((language = x), update()));
-  return { element: card("The same call", h("div", { class: "row" }, languages, copy), code), update };
+  return {
+    element: card("The same call", h("div", { class: "row" }, languages, copy), code),
+    update,
+  };
 }
 
 export function form(model) {
@@ -50,7 +56,11 @@ export function form(model) {
   const slot = h("div", {}, editor.element);
   const status = h("p", { role: "status", class: "quiet" }, "Nothing has run yet.");
   const output = h("div");
-  const cancel = h("button", { type: "button", hidden: true, onclick: () => running.abort() }, "Cancel");
+  const cancel = h(
+    "button",
+    { type: "button", hidden: true, onclick: () => running.abort() },
+    "Cancel",
+  );
 
   const call = () => {
     const { query = "", ...request } = editor.request();
@@ -69,9 +79,13 @@ export function form(model) {
     try {
       if (request.problem) throw new Error(request.problem);
       const { text, how } = await (request.ticket ? byTicket : atOnce)(request, own.signal, tell);
-      tell(`Answered in ${rounded(performance.now() - start)} ms${how}.`, results(text, request.ranked));
+      tell(
+        `Answered in ${rounded(performance.now() - start)} ms${how}.`,
+        results(text, request.ranked),
+      );
     } catch (error) {
-      const verdict = error instanceof Refusal ? `Refused with status ${error.status}.` : "It failed.";
+      const verdict =
+        error instanceof Refusal ? `Refused with status ${error.status}.` : "It failed.";
       if (own.signal.aborted) tell("Cancelled.");
       else tell(verdict, h("p", { role: "alert", class: "error" }, error.message));
     }
@@ -79,16 +93,24 @@ export function form(model) {
   }
 
   const choose = (name) => (show(slot, (editor = all[name]).element), code.update());
-  const onkeydown = (event) => event.key === "Enter" && (event.ctrlKey || event.metaKey) && run(event);
-  const controls = h("form", { onsubmit: run, oninput: code.update, onkeydown },
+  const onkeydown = (event) =>
+    event.key === "Enter" && (event.ctrlKey || event.metaKey) && run(event);
+  const controls = h(
+    "form",
+    { onsubmit: run, oninput: code.update, onkeydown },
     Object.keys(all).length > 1 && choice("Input", Object.keys(all), choose),
     slot,
-    h("div", { class: "actions" },
+    h(
+      "div",
+      { class: "actions" },
       h("button", { class: "primary", title: "Ctrl+Enter" }, "Run"),
       h("label", { class: "check" }, ticket, "By ticket"),
       cancel,
     ),
   );
   code.update();
-  return [h("div", { class: "pair" }, card("Try it", controls), card("Result", status, output)), code.element];
+  return [
+    h("div", { class: "pair" }, card("Try it", controls), card("Result", status, output)),
+    code.element,
+  ];
 }

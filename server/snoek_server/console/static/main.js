@@ -6,8 +6,13 @@ import { keyView, linkTo, missing, modelView, overview } from "./views.js";
 const POLL_MS = 1000;
 const POLLS_A_LISTING = 5;
 
-const [nav, main, connection, version, forget] = ["nav", "main", "#connection", "#version", "#forget"]
-  .map((selector) => document.querySelector(selector));
+const [nav, main, connection, version, forget] = [
+  "nav",
+  "main",
+  "#connection",
+  "#version",
+  "#forget",
+].map((selector) => document.querySelector(selector));
 
 let models = [];
 let others = []; // the repository's rows for what is loading, asleep or has failed
@@ -32,11 +37,15 @@ function draw() {
   const route = location.hash;
   const model = models.find((x) => new URL(linkTo(x), location.href).hash === route);
   if (changed("nav", route, models.map(linkTo))) {
-    const link = (href, current, ...text) => h("a", { href, "aria-current": current && "page" }, text);
+    const link = (href, current, ...text) =>
+      h("a", { href, "aria-current": current && "page" }, text);
     const twice = (x) => models.some((other) => other !== x && other.name === x.name);
-    show(nav,
+    show(
+      nav,
       link("#", !route, "All models"),
-      models.map((x) => link(linkTo(x), x === model, x.name, twice(x) && h("small", {}, ` v${x.version}`))),
+      models.map((x) =>
+        link(linkTo(x), x === model, x.name, twice(x) && h("small", {}, ` v${x.version}`)),
+      ),
     );
   }
   if (changed("view", route, route ? model : [models, others])) {

@@ -1,6 +1,6 @@
 // The last two minutes, from the differences between readings of /metrics.
 
-export const SECONDS = 120;
+const SECONDS = 120;
 
 const SAMPLE = /^snoek_(\w+)\{(.*)\} (\S+)$/gm;
 const LABEL = /(\w+)="((?:[^"\\]|\\.)*)"/g;
@@ -14,7 +14,9 @@ function read(text) {
   const models = new Map();
   for (const [, metric, pairs, value] of text.matchAll(SAMPLE)) {
     const unescaped = (x) => x.replace(/\\(.)/g, (_, char) => (char === "n" ? "\n" : char));
-    const labels = Object.fromEntries([...pairs.matchAll(LABEL)].map((x) => [x[1], unescaped(x[2])]));
+    const labels = Object.fromEntries(
+      [...pairs.matchAll(LABEL)].map((x) => [x[1], unescaped(x[2])]),
+    );
     if (labels.model === undefined) continue;
     const id = idOf({ name: labels.model, version: labels.version });
     const values = models.get(id) ?? models.set(id, {}).get(id);

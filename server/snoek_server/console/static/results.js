@@ -1,7 +1,7 @@
 import { parse } from "./api.js";
 import { h } from "./dom.js";
 
-const VALUES_SHOWN = 48;
+const VALUES_SHOWN = 24;
 const CHARACTERS_SHOWN = 20000;
 
 function shapeOf(data) {
@@ -20,23 +20,24 @@ function ranking(classes) {
   const parts = classes.map((text) => text.match(/^([^:]*):\d+:(.*)$/s) ?? [text, NaN, text]);
   const scores = parts.map((x) => Number(x[1]));
   const [min, max] = [Math.min(0, ...scores), Math.max(...scores)];
-  const row = ([, , label], i) =>
-    h("li", {},
-      h("span", {}, label),
-      h("meter", { min, max, value: scores[i], "aria-hidden": "true" }),
-      h("code", {}, scores[i].toFixed(3)),
-    );
+  const row = ([, , label], i) => {
+    const bar = h("span", { class: "bar" });
+    bar.style.setProperty("--share", `${(100 * (scores[i] - min)) / (max - min)}%`);
+    return h("li", {}, h("span", {}, label), bar, h("code", {}, scores[i].toFixed(3)));
+  };
   return h("ol", { class: "ranking" }, parts.map(row));
 }
 
 function values(data) {
-  const short = (x) => (typeof x === "number" && !Number.isInteger(x) ? Number(x.toPrecision(5)) : x);
+  const short = (x) =>
+    typeof x === "number" && !Number.isInteger(x) ? Number(x.toPrecision(4)) : x;
   const text = (x) => (typeof x === "string" ? JSON.stringify(x) : String(short(x)));
   const more = data.length - VALUES_SHOWN;
-  return h("p", { class: "values" },
-    data.slice(0, VALUES_SHOWN).map((x) => h("code", {}, text(x), " ")),
-    more > 0 && h("span", { class: "quiet" }, `and ${more.toLocaleString("en")} more`),
-  );
+  const cells = data.slice(0, VALUES_SHOWN).map((x) => h("code", {}, text(x), " "));
+  return [
+    h("p", { class: "values" }, cells),
+    more > 0 && h("small", {}, `and ${more.toLocaleString("en")} more`),
+  ];
 }
 
 function tensor({ name, shape, data }, ranked) {

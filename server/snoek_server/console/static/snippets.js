@@ -14,7 +14,9 @@ function fileOf(body) {
 
 export function curl({ path, body, ticket }) {
   const start = key.get() ? 'curl -sS -H "Authorization: Bearer $SNOEK_API_KEY"' : "curl -sS";
-  const data = fileOf(body) ? `--data-binary ${quoted(`@./${fileOf(body)}`)}` : `--data-raw ${quoted(body)}`;
+  const data = fileOf(body)
+    ? `--data-binary ${quoted(`@./${fileOf(body)}`)}`
+    : `--data-raw ${quoted(body)}`;
   const call = `${start} ${quoted(absolute(path))} \\\n  ${data}`;
   if (!ticket) return call;
   const fetch = `${start} -X POST ${quoted(absolute("v2/tickets/"))}"$ticket/fetch?wait=60"`;
@@ -27,7 +29,9 @@ function literal(value) {
   if (typeof value === "boolean") return value ? "True" : "False";
   if (typeof value !== "object") return String(value);
   if (value === null) return "None";
-  return `{${Object.entries(value).map((pair) => pair.map(literal).join(": ")).join(", ")}}`;
+  return `{${Object.entries(value)
+    .map((pair) => pair.map(literal).join(": "))
+    .join(", ")}}`;
 }
 
 function argument(body) {
@@ -41,7 +45,8 @@ function argument(body) {
 
 export function python({ path, body, ticket }) {
   const headers = key.get() ? ["headers=headers"] : [];
-  const post = (...parts) => `reply = requests.post(\n${[...parts, ...headers].map((x) => `    ${x},\n`).join("")})`;
+  const post = (...parts) =>
+    `reply = requests.post(\n${[...parts, ...headers].map((x) => `    ${x},\n`).join("")})`;
   const fetch = `${literal(absolute("v2/tickets/"))} + reply.json()["ticket"] + "/fetch?wait=60"`;
   return [
     key.get() && "import os",
@@ -50,5 +55,7 @@ export function python({ path, body, ticket }) {
     post(literal(absolute(path)), argument(body)),
     ticket && post(fetch),
     "print(reply.json())",
-  ].filter(Boolean).join("\n");
+  ]
+    .filter(Boolean)
+    .join("\n");
 }

@@ -10,12 +10,13 @@ export const linkTo = ({ name, version }) => `#${encodeURIComponent(name)}/${ver
 
 const takes = (model) => [model.text && "text", model.image && "images", "tensors"].filter(Boolean);
 const versionOf = (model) => h("span", { class: "quiet" }, ` v${model.version}`);
+const pill = (state) => h("span", { class: `pill ${state}` }, state);
 const heading = (...parts) => h("h1", {}, parts);
 
 /** "on: why" or "off: why". */
 function verdict(text) {
   const [, state, why] = text.match(/^(on|off): (.*)$/s) ?? [text, "", text];
-  return [state && h("span", { class: `pill ${state}` }, state), " ", why];
+  return [state && pill(state), " ", why];
 }
 
 export function overview(models, others, refresh) {
@@ -36,14 +37,22 @@ export function overview(models, others, refresh) {
   const other = (x) => {
     const asleep = x.state === "READY" && !models.some(({ name }) => name === x.name);
     const onclick = () => send(modelPath(x)).then(refresh, refresh); // any use loads it
-    const state = asleep ? h("button", { onclick }, "Load") : x.state.toLowerCase();
-    return [[x.name, versionOf(x)], state, x.reason];
+    const state = asleep ? h("button", { onclick }, "Load") : pill(x.state.toLowerCase());
+    return [
+      [x.name, versionOf(x)],
+      [state, " ", x.reason],
+    ];
   };
   const element = [
     heading("All models"),
     live.element,
-    card("Served", models.length ? h("div", { class: "models" }, table(headings, models.map(row))) : h("p", {}, "None yet.")),
-    others.length > 0 && card("Waiting or failed", table(["Model", "State", "Reason"], others.map(other))),
+    card(
+      "Served",
+      models.length
+        ? h("div", { class: "models" }, table(headings, models.map(row)))
+        : h("p", {}, "None yet."),
+    ),
+    others.length > 0 && card("Waiting or failed", table(["Model", "Why"], others.map(other))),
   ];
   return { title: "All models", element, update };
 }
@@ -70,9 +79,23 @@ export function modelView(model) {
     heading(model.name, h("span", { class: "quiet" }, ` version ${model.version}`)),
     live.element,
     form(model),
-    h("div", { class: "pair" },
-      card("Contract", tensors("Input", model.inputs), tensors("Output", model.outputs), tensors("Output for text", model.text_outputs)),
-      card("Serving", h("dl", {}, facts.map(([name, text]) => [h("dt", {}, name), h("dd", {}, text)]))),
+    h(
+      "div",
+      { class: "pair uneven" },
+      card(
+        "Contract",
+        tensors("Input", model.inputs),
+        tensors("Output", model.outputs),
+        tensors("Output for text", model.text_outputs),
+      ),
+      card(
+        "Serving",
+        h(
+          "dl",
+          {},
+          facts.map(([name, text]) => [h("dt", {}, name), h("dd", {}, text)]),
+        ),
+      ),
     ),
   ];
   return { title: model.name, element, update: live.update };
@@ -84,13 +107,20 @@ export function missing() {
 }
 
 export function keyView(entered) {
-  const input = h("input", { type: "password", required: true, pattern: "\\s*[ -~]+\\s*", autocomplete: "off" });
+  const input = h("input", {
+    type: "password",
+    required: true,
+    pattern: "\\s*[ -~]+\\s*",
+    autocomplete: "off",
+  });
   const onsubmit = (event) => {
     event.preventDefault();
     key.set(input.value.trim());
     entered();
   };
-  const element = h("form", { class: "card key", onsubmit },
+  const element = h(
+    "form",
+    { class: "card key", onsubmit },
     heading("This server needs a key"),
     h("p", { class: "quiet" }, "It is kept in this tab only, and sent to this server only."),
     h("label", { class: "field" }, h("span", {}, "API key"), input),
