@@ -71,7 +71,7 @@ class HostStep(Step):
         self._attributes = attributes(node)
         graphs = {name: x for name, x in self._attributes.items() if isinstance(x, ir.Graph)}
         captured = {name: captured_values(graph) for name, graph in graphs.items()}
-        self._bodies = {
+        self.bodies = {
             name: Body((compile_graph or interpret)(graph), list(graph.outputs), captured[name])
             for name, graph in graphs.items()
         }
@@ -85,7 +85,7 @@ class HostStep(Step):
         return limited(limit, self._call, arrays, limit, self._attributes)
 
     def run(self, arrays: list[Any], workspace: Any) -> list[Array]:
-        if not self._bodies:
+        if not self.bodies:
             return self.evaluate(arrays, workspace.limit)
         return limited(workspace.limit, self._run_with_bodies, arrays, workspace)
 
@@ -94,7 +94,7 @@ class HostStep(Step):
         rest = iter(arrays[self._operands :])
         bodies = {
             name: Body(program, outputs, list(islice(rest, len(captured))), workspace)
-            for name, (program, outputs, captured, _) in self._bodies.items()
+            for name, (program, outputs, captured, _) in self.bodies.items()
         }
         return self._call(arrays[: self._operands], workspace.limit, self._attributes | bodies)
 
@@ -202,13 +202,13 @@ def _keep(slots: list[Any], results: Sequence[Array], writes: list[int], dead: l
         slots[slot] = None
 
 
-def program_of(graph: ir.Graph, steps: Sequence[Step]) -> Program:
-    return Program([*graph.inputs, *captured_values(graph)], list(graph.outputs), steps)
+def given_to(graph: ir.Graph) -> list[ir.Value]:
+    return [*graph.inputs, *captured_values(graph)]
 
 
 def interpret(graph: ir.Graph) -> Program:
     """The program that runs every node through its definition."""
-    return program_of(graph, [HostStep(node) for node in graph])
+    return Program(given_to(graph), list(graph.outputs), [HostStep(node) for node in graph])
 
 
 def constant(value: ir.Value | None) -> Array | None:

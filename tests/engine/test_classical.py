@@ -355,7 +355,7 @@ def test_other_kernels_stay_in_bounds(kernel):
 
 def test_floats_become_integers_in_a_kernel():
     x = np.float32([-2.7, -0.5, 0.9, 3, 1e18, np.nan])
-    assert check_native("y = Cast <to = 7> (x)", {"x": x}, against="reference") == ["ToInteger"]
+    assert check_native("y = Cast <to = 7> (x)", {"x": x}, against="reference") == ["Apply"]
 
 
 NEIGHBOURS = """

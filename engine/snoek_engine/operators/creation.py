@@ -20,15 +20,19 @@ def constant_of_shape(shape: Array, /, *, value: Array | None = None) -> Array:
     return namespace(shape).full(integers(shape), scalar(fill, "value"), fill.dtype)
 
 
-@operator("Range")
-def range_of(start: Array, limit: Array, delta: Array, /, *, stash_type: int = 1) -> Array:
+def range_length(start: Array, limit: Array, delta: Array) -> int:
     first, last, step = scalar(start, "start"), scalar(limit, "limit"), scalar(delta, "delta")
     if step == 0 or not math.isfinite((last - first) / step):
         raise ValueError(f"a range must be finite, got {first} to {last} in steps of {step}")
     exact = isinstance(step, int)
-    count = -((first - last) // step) if exact else math.ceil((last - first) / step)
-    steps = namespace(start).arange(max(count, 0), dtype=widened(start).dtype)
-    return like(first + steps * step, start)
+    count: int = -((first - last) // step) if exact else math.ceil((last - first) / step)
+    return max(count, 0)
+
+
+@operator("Range")
+def range_of(start: Array, limit: Array, delta: Array, /, *, stash_type: int = 1) -> Array:
+    steps = namespace(start).arange(range_length(start, limit, delta), dtype=widened(start).dtype)
+    return like(scalar(start, "start") + steps * scalar(delta, "delta"), start)
 
 
 @operator("EyeLike")

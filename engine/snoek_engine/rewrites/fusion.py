@@ -8,6 +8,7 @@ import onnx_ir as ir
 from snoek_engine.rewrites import layers, neighbours, patterns
 from snoek_engine.rewrites.editing import substitute
 from snoek_engine.rewrites.halves import widen_halves
+from snoek_engine.rewrites.loops import expose_weights
 from snoek_engine.rewrites.quantized import carry_as_levels
 
 Rule = Callable[[ir.Node], ir.Value | None]
@@ -30,6 +31,7 @@ PASSES: list[list[Rule]] = [
 def fuse(graph: ir.Graph) -> ir.Graph:
     """A copy of the graph in which float32 nodes are fused. Weights are shared where unchanged."""
     graph = graph.clone()
+    expose_weights(graph)
     widen_halves(graph)
     carry_as_levels(graph)
     for rules in PASSES:

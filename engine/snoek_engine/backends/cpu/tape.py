@@ -118,4 +118,4 @@ def _encoding(record: type[Record]) -> tuple[int, struct.Struct, Callable[[Recor
 
     paths, codes = zip(*leaves(record, ""), strict=True)
     layout = struct.Struct("q" * len(Header._fields) + "".join(codes))
-    return library().address(record), layout, attrgetter(*paths)
+    return library().address(record), layout, attrgetter(*paths) if paths[1:] else tuple

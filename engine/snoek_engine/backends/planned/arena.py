@@ -1,8 +1,11 @@
 """Places the tensors of a plan. Two may share bytes when their lifetimes do not overlap."""
 
 import math
+import sys
 from abc import ABC, abstractmethod
 from bisect import insort
+from collections.abc import Iterator
+from contextlib import contextmanager
 from operator import attrgetter
 from typing import Any
 
@@ -66,6 +69,16 @@ class Arena(ABC):
     def release(self, position: int) -> None:
         """Free the buffers that no node after this position reads."""
         self._live = [buffer for buffer in self._live if buffer.last_use > position]
+
+    @contextmanager
+    def apart(self) -> Iterator[None]:
+        """For nodes whose positions are counted afresh. They cannot free the buffers of others."""
+        outer, placed = [(buffer, buffer.last_use) for buffer in self._live], len(self._placed)
+        for buffer, _ in outer:
+            buffer.last_use = sys.maxsize
+        yield
+        for buffer, last_use in [*outer, *((inner, 0) for inner in self._placed[placed:])]:
+            buffer.last_use = last_use
 
     def dense(self, view: View, order: Shape | None = None) -> View:
         """The same tensor with no gaps and its axes in `order`, copied only if it must be."""

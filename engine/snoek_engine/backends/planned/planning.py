@@ -2,7 +2,7 @@
 
 import struct
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Protocol
@@ -30,6 +30,10 @@ class Member:
     step: HostStep
     lowered: Lowered | None  # None for arithmetic on sizes, which `step` does while planning
     measures: bool  # it reads only its operand's shape
+
+    @property
+    def unrolled(self) -> bool:
+        return self.lowered is not None and bool(self.step.bodies)
 
     @property
     def tensors(self) -> list[ir.Value]:
@@ -71,7 +75,8 @@ class Planner(ABC):
         self.last_use = {v: i for i, member in enumerate(members) for v in member.tensors}
         self.last_use |= dict.fromkeys(outputs, len(members))
         self._stored = {v: weights.shared(v) for v in self.last_use if v.const_value is not None}
-        self.known = {v: c for m in members for v in m.sizes if (c := constant(v)) is not None}
+        self.sizes = {value for member in members for value in member.sizes}
+        self.known = {v: c for v in self.sizes if (c := constant(v)) is not None}
 
     @cached_property
     def constants(self) -> dict[ir.Value, View]:
@@ -84,6 +89,15 @@ class Planner(ABC):
     @abstractmethod
     def plan(self, terms: Any, *forms: Form) -> Any:
         """A plan on a workspace's terms. None where the shapes are wrong, or have no kernel."""
+
+    def inline(
+        self, tape: Arena, views: Mapping[ir.Value, View], sizes: Mapping[ir.Value, Array]
+    ) -> dict[ir.Value, View]:
+        """Record the nodes on another segment's tape, and say where the outputs are."""
+        values = Values(tape, self)
+        values.adopt(views, sizes)
+        values.compute_all(self.members)
+        return {value: values._view(value) for value in self.outputs}
 
     def _trace(
         self, values: "Values", forms: Sequence[Form]
@@ -117,6 +131,12 @@ class Values:
         if value in self._last_use:
             self._place(value, self._tape.new(shape, dtype=dtype))
         return self._views.get(value)
+
+    def adopt(self, views: Mapping[ir.Value, View], sizes: Mapping[ir.Value, Array]) -> None:
+        """Take inputs that are on the tape already."""
+        self._known |= sizes
+        for value, view in views.items():
+            self._place(value, view)
 
     def compute_all(self, members: Sequence[Member], start: int = 0) -> None:
         for position, member in enumerate(members, start):

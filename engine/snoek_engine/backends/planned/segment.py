@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Callable, Sequence
-from functools import cached_property, lru_cache
+from functools import cache, cached_property, lru_cache
 from typing import Any
 
 import onnx_ir as ir
@@ -24,6 +24,7 @@ from snoek_engine.program import (
 log = logging.getLogger(__name__)
 
 PLANS_KEPT = 256  # for each segment
+MOST_UNROLLED = 4096  # the calls that one loop may put on a tape, and so its iterations
 
 
 class Unpack(Step):
@@ -41,16 +42,22 @@ class Segment(Step):
 
     Where planning or a kernel declines, the nodes run through their definitions instead. Those
     give the result for shapes that no kernel covers, or else say what is wrong with the input.
+    A segment that unrolls loops has `rolled` to run instead: the same nodes, but for those loops.
     """
 
-    def __init__(self, planner: Planner, by_definition: Callable[[HostStep], Step]) -> None:
+    def __init__(
+        self,
+        planner: Planner,
+        by_definition: Callable[[HostStep], Step],
+        rolled: Callable[[], Program] | None = None,
+    ) -> None:
+        self.planner, self._rolled = planner, rolled and cache(rolled)
         self.inputs = self._given = planner.inputs
         self.outputs, self._by_definition = planner.outputs, by_definition
         self._steps = [member.step for member in planner.members]
         self._warned = False
-        sizes = {value for member in planner.members for value in member.sizes}
-        self._is_size = [value in sizes for value in planner.inputs]
-        self.steady = not any(self._is_size)
+        self._is_size = [value in planner.sizes for value in planner.inputs]
+        self.steady = not any(self._is_size) and rolled is None
         self._plan = lru_cache(PLANS_KEPT)(planner.plan)
 
     def run(self, arrays: list[Any], workspace: Any, plan: Any = None) -> Sequence[Array]:
@@ -80,6 +87,8 @@ class Segment(Step):
         )
 
     def _run_on_host(self, arrays: list[Any], workspace: Any) -> Sequence[Array]:
+        if self._rolled is not None:
+            return self._rolled().run(arrays, workspace)
         outputs = self._on_host.run(arrays, workspace)
         if not self._warned:
             self._warned, shapes = True, ", ".join(str(list(array.shape)) for array in arrays)
@@ -98,6 +107,8 @@ class Segment(Step):
         return Program(self._given, self.outputs, steps)
 
     def _plan_for(self, arrays: list[Any], workspace: Any) -> Any:
+        if self._rolled is not None and workspace.loop_limit < MOST_UNROLLED:
+            return None  # only the host counts iterations
         forms = []
         for position, array in enumerate(arrays):
             content = array.tobytes() if self._is_size[position] else None

@@ -1,20 +1,24 @@
 """Turns a graph into native segments, with host steps between them where there is no kernel."""
 
+import math
+import sys
 from collections import defaultdict
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 
 import onnx_ir as ir
 
 from snoek_engine.backends.planned.lowering import Lowerings
 from snoek_engine.backends.planned.planning import MAX_SIZES, Member, Planner, Store
 from snoek_engine.backends.planned.segment import Segment
-from snoek_engine.program import HostStep, Program, Step, operands, program_of
+from snoek_engine.program import HostStep, Program, Step, given_to, operands
 
 # What exporters compute sizes with. None of these makes a result much larger than its operands.
 SIZE_ARITHMETIC = {
     *("Add", "Ceil", "Div", "Floor", "Max", "Min", "Mod", "Mul", "Neg", "Pow", "Reciprocal"),
-    *("ReduceProd", "Sqrt", "Sub", "Equal", "Greater", "Less", "Not", "Where"),
+    *("ReduceProd", "Sqrt", "Sub", "And", "Not", "Or", "Where"),
+    *("Equal", "Greater", "GreaterOrEqual", "Less", "LessOrEqual"),
     *("Cast", "Concat", "Gather", "Identity", "Reshape", "Slice", "Split", "Squeeze", "Unsqueeze"),
 }
 
@@ -26,20 +30,35 @@ class Staging:
     planner: type[Planner]
     by_definition: Callable[[HostStep], Step] = lambda step: step
 
-    def program(self, graph: ir.Graph) -> Program:
+    def program(self, graph: ir.Graph, nested: bool = False) -> Program:
+        """Loops are unrolled only in the main graph: inner ones draw on the outer one's count."""
+        sizes, members = size_values(graph), []
+        for node in graph:
+            step, lowered = HostStep(node, partial(self.program, nested=True)), None
+            if node.outputs[0] not in sizes:
+                lowered = self.lowerings.lower(node, self.weights)
+            if not nested and (unrolling := self.lowerings.unrollings.get(node.op_type)):
+                match step.bodies["body"].program.steps:
+                    case [Segment() as body]:
+                        lowered = unrolling(node, body.planner)
+            members.append(Member(node, step, lowered, _measures(node)))
+        return self._staged(members, sizes, given_to(graph), list(graph.outputs))
+
+    def _staged(
+        self,
+        members: list[Member],
+        sizes: set[ir.Value],
+        given: list[ir.Value],
+        results: list[ir.Value],
+    ) -> Program:
         """Even stages are segments and odd ones host steps. Each node takes the earliest it can."""
         stages: defaultdict[int, list[Member]] = defaultdict(list)
         stage_of: dict[ir.Value, int] = {}
-        last_stage: dict[ir.Value, int] = {}
-        sizes = size_values(graph)
-        for node in graph:
-            read = operands(node)
-            measures, on_sizes = _measures(node), node.outputs[0] in sizes
-            step = HostStep(node, self.program)
-            lowered = None if on_sizes else self.lowerings.lower(node, self.weights)
-            member = Member(node, step, lowered, measures)
+        last_stage = dict.fromkeys(results, sys.maxsize)
+        for member in members:
+            read = operands(member.node)
             stage = max((stage_of.get(value, 0) for value in read), default=0)
-            if on_sizes or member.lowered:
+            if member.lowered or member.node.outputs[0] in sizes:
                 # A size that a kernel computes is known only once its segment has run.
                 waits = (stage_of[v] + 1 for v in member.sizes if v in stage_of and v not in sizes)
                 stage = max([stage, *waits])
@@ -47,36 +66,53 @@ class Staging:
             else:
                 stage |= 1
             stages[stage].append(member)
-            stage_of |= dict.fromkeys(node.outputs, stage)
+            stage_of |= dict.fromkeys(member.node.outputs, stage)
             last_stage |= {value: max(stage, last_stage.get(value, 0)) for value in read}
 
         steps: list[Step] = []
-        for stage, members in sorted(stages.items()):
+        for stage, own in sorted(stages.items()):
             if stage % 2:
-                steps += [self.by_definition(member.step) for member in members]
+                steps += [self.by_definition(member.step) for member in own]
                 continue
-            made = [value for member in members for value in member.step.outputs]
-            needed = dict.fromkeys(v for member in members for v in operands(member.node))
-            inputs = [v for v in needed if stage_of.get(v) != stage and v.const_value is None]
-            outputs = [v for v in made if v.is_graph_output() or last_stage.get(v, 0) > stage]
-            if (
-                len(stages) == 1
-                and set(outputs) == set(graph.outputs)
-                and set(inputs) <= set(graph.inputs)
-            ):
-                inputs, outputs = list(graph.inputs), list(graph.outputs)  # so it needs no wiring
-            planner = self.planner(members, inputs, outputs, self.weights)
-            steps.append(Segment(planner, self.by_definition))
-        return program_of(graph, steps)
+            inputs, outputs = given, results  # a lone segment then needs no wiring
+            made = [value for member in own for value in member.step.outputs]
+            if len(stages) > 1 or not {*results} <= {*made}:
+                needed = dict.fromkeys(v for member in own for v in operands(member.node))
+                inputs = [v for v in needed if stage_of.get(v) != stage and v.const_value is None]
+                outputs = [value for value in made if last_stage.get(value, 0) > stage]
+            rolled = None
+            if any(member.unrolled for member in own):
+                on_host = [replace(m, lowered=None) if m.unrolled else m for m in own]
+                rolled = partial(self._staged, on_host, sizes, inputs, outputs)
+            planner = self.planner(own, inputs, outputs, self.weights)
+            steps.append(Segment(planner, self.by_definition, rolled))
+        return Program(given, results, steps)
 
 
 def size_values(graph: ir.Graph) -> set[ir.Value]:
-    """The values that follow from shapes alone, and so are known while planning."""
-    sizes: set[ir.Value] = set()
+    """The values known while planning: they follow from shapes, and from inputs that are sizes."""
+    sizes = _given_sizes(graph)
     for node in graph:
         if _measures(node) or _is_size_arithmetic(node, sizes):
             sizes.update(node.outputs)
     return sizes
+
+
+def _given_sizes(graph: ir.Graph) -> set[ir.Value]:
+    """The inputs of a few integers from which a shape is computed."""
+    wanted: set[ir.Value | None] = set()
+    for node in reversed(graph):
+        if node.op_type in SIZE_ARITHMETIC and not wanted.isdisjoint(node.outputs):
+            wanted.update(node.inputs)
+        elif node.op_type in ("ConstantOfShape", "Expand", "Reshape"):
+            wanted.add(node.inputs[-1])
+    return {
+        value
+        for value in graph.inputs
+        if value in wanted and value.dtype in (ir.DataType.INT32, ir.DataType.INT64)
+        if value.shape is not None and value.shape.is_static() and len(value.shape) < 2
+        if math.prod(value.shape.numpy()) <= MAX_SIZES
+    }
 
 
 def _measures(node: ir.Node) -> bool:

@@ -28,15 +28,6 @@ class Lookup(NamedTuple):
     required: int
 
 
-class ToInteger(NamedTuple):
-    """To int64."""
-
-    source: Address
-    target: Address
-    length: int
-    undefined: int  # the result for NaN, and beyond the range
-
-
 class Couple(NamedTuple):
     """A chunk is a row."""
 

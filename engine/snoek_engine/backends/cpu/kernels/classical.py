@@ -3,7 +3,7 @@
 from numba import float32, float64, int64
 
 from snoek_engine.backends.cpu.calls import Status
-from snoek_engine.backends.cpu.calls.classical import Couple, Distances, Lookup, ToInteger
+from snoek_engine.backends.cpu.calls.classical import Couple, Distances, Lookup
 from snoek_engine.backends.cpu.kernels.language import inline
 from snoek_engine.backends.cpu.kernels.memory import read, write
 from snoek_engine.backends.cpu.kernels.simd import keep_first, load, splat, total
@@ -33,13 +33,6 @@ def lookup(p: Lookup, chunk: int, scratch: int) -> int:
         if p.required and not found:
             return Status.REFUSED
         write(p.target, i, read(p.positions, first, int64) if found else p.absent)
-    return Status.OK
-
-
-def to_integer(p: ToInteger, chunk: int, scratch: int) -> int:
-    for i in range(p.length):
-        x = read(p.source, i, float32)
-        write(p.target, i, int64(x) if abs(x) < 2.0**63 else p.undefined)
     return Status.OK
 
 

@@ -8,6 +8,7 @@ from snoek_engine.backends.cpu.lowering import (  # noqa: F401 (they register th
     elementwise,
     forest,
     levels,
+    loops,
     products,
     ranking,
     recurrent,
@@ -15,6 +16,7 @@ from snoek_engine.backends.cpu.lowering import (  # noqa: F401 (they register th
     rows,
     sampling,
     transposed,
+    typed,
 )
 from snoek_engine.backends.cpu.lowering.registry import LOWERINGS
 

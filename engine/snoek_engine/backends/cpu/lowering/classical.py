@@ -3,8 +3,7 @@
 import numpy as np
 import onnx_ir as ir
 
-from snoek_engine.backends.cpu.calls.classical import Couple, Distances, Lookup, ToInteger
-from snoek_engine.backends.cpu.lowering.elementwise import to_float
+from snoek_engine.backends.cpu.calls.classical import Couple, Distances, Lookup
 from snoek_engine.backends.cpu.lowering.registry import lowers
 from snoek_engine.backends.cpu.memory import Weights
 from snoek_engine.backends.cpu.tape import Tape
@@ -13,11 +12,8 @@ from snoek_engine.backends.planned.views import View
 from snoek_engine.operators import attributes
 from snoek_engine.operators.ml.coupling import ROUNDS, TOLERANCE
 from snoek_engine.operators.ml.lookup import Keys
-from snoek_engine.rewrites.editing import inputs
 
 INT64 = np.dtype(np.int64)
-with np.errstate(invalid="ignore"):
-    UNDEFINED = int(np.float32("nan").astype(INT64))  # what the definition gives on this processor
 
 
 @lowers("Distances")
@@ -46,20 +42,6 @@ def lookup(node: ir.Node, weights: Weights) -> Lowered | None:
         source, target = tape.dense(x, x.order), tape.new(x.shape, x.order, INT64)
         addresses = source.address, target.address, stored[0].address, stored[1].address
         tape.add(Lookup(*addresses, x.size, len(keys.sorted), keys.count, given["required"]))
-        return target
-
-    return Lowered(plan, node.inputs)
-
-
-@lowers("Cast", any_type=True)
-def cast(node: ir.Node, weights: Weights) -> Lowered | None:
-    """Categories come as floats. Every other cast is left to `to_float`."""
-    if (inputs(node)[0].dtype, node.outputs[0].dtype) != (ir.DataType.FLOAT, ir.DataType.INT64):
-        return to_float(node, weights)
-
-    def plan(tape: Tape, x: View) -> View:
-        source, target = tape.dense(x, x.order), tape.new(x.shape, x.order, INT64)
-        tape.add(ToInteger(source.address, target.address, x.size, UNDEFINED))
         return target
 
     return Lowered(plan, node.inputs)

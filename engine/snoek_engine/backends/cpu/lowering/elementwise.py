@@ -3,17 +3,17 @@
 import math
 from functools import partial, reduce
 
-import numpy as np
 import onnx_ir as ir
 
 from snoek_engine.backends.cpu.calls import Activation as ActivationCall
-from snoek_engine.backends.cpu.calls import Arithmetic, Function, Matrix
+from snoek_engine.backends.cpu.calls import Arithmetic, Function
 from snoek_engine.backends.cpu.calls.elementwise import Binary, ToFloat, Unary
+from snoek_engine.backends.cpu.lowering.grids import grid_of, result_of
 from snoek_engine.backends.cpu.lowering.registry import lowers
 from snoek_engine.backends.cpu.memory import Weights
 from snoek_engine.backends.cpu.tape import Tape
 from snoek_engine.backends.planned.lowering import Lowered
-from snoek_engine.backends.planned.views import View, loops
+from snoek_engine.backends.planned.views import View
 from snoek_engine.operators import attributes
 from snoek_engine.operators.fused import Activation
 from snoek_engine.operators.registry import snake_case
@@ -55,11 +55,8 @@ def activate(activation: ActivationCall, tape: Tape, x: View) -> View:
 
 
 def combine(arithmetic: Arithmetic, tape: Tape, left: View, right: View) -> View:
-    shape = (
-        left.shape if left.shape == right.shape else np.broadcast_shapes(left.shape, right.shape)
-    )
-    order = (left if left.size >= right.size else right).broadcast(shape).order
-    target = tape.new(shape, order)
+    target = result_of(tape, left, right)
+    shape, order = target.shape, target.order
     innermost = next((axis for axis in reversed(order) if shape[axis] > 1), None)
 
     def readable(operand: View) -> View:
@@ -70,12 +67,8 @@ def combine(arithmetic: Arithmetic, tape: Tape, left: View, right: View) -> View
         own = operand.broadcast((*[1] * (len(shape) - operand.ndim), *operand.shape))
         return tape.dense(own, order).broadcast(shape)
 
-    operands = target, readable(left), readable(right)
-    axes = loops(shape, *(operand.strides for operand in operands))
-    columns, rows, *outer = axes + [[1, 1, 1, 1]] * (2 - len(axes))
-    nest, steps = tape.nest(outer)
-    out, a, b = (Matrix(x.address, rows[i], columns[i]) for i, x in enumerate(operands, 1))
-    tape.add(Binary(arithmetic, out, a, b, nest, rows[0], columns[0]), steps)
+    grid, (out, a, b), chunks = grid_of(tape, target, readable(left), readable(right))
+    tape.add(Binary(arithmetic, out, a, b, *grid), chunks, work=8 * target.size)
     return target
 
 
@@ -105,13 +98,7 @@ def square(node: ir.Node, weights: Weights) -> Lowered | None:
     return Lowered(partial(combine, Arithmetic.MULTIPLY), [base, base])
 
 
-@lowers("Cast", any_type=True)
-def to_float(node: ir.Node, weights: Weights) -> Lowered | None:
-    def plan(tape: Tape, x: View) -> View:
-        source, target = tape.dense(x, x.order), tape.new(x.shape, x.order)
-        tape.add(ToFloat(x.dtype.itemsize, source.address, target.address, x.size))
-        return target
-
-    kinds = ir.DataType.INT64, ir.DataType.INT32, ir.DataType.UINT8, ir.DataType.BOOL
-    covered = inputs(node)[0].dtype in kinds and node.outputs[0].dtype == ir.DataType.FLOAT
-    return Lowered(plan, node.inputs) if covered else None
+def to_float(tape: Tape, x: View) -> View:
+    source, target = tape.dense(x, x.order), tape.new(x.shape, x.order)
+    tape.add(ToFloat(x.dtype.itemsize, source.address, target.address, x.size))
+    return target
