@@ -32,7 +32,7 @@ def test_products_stay_native_around_nonzero_and_if():
         inputs = {"x": normal(rng, rows, 8), "flag": np.array(flag)}
         with watching() as seen:
             assert_close(worker.execute_and_wait(inputs), oracle(model, inputs))
-        assert seen.host == ["Greater", "NonZero", "If"]
+        assert seen.host == ["NonZero", "If"]
         assert seen.kernels.count("Product") == 2 + flag
     nothing = {"x": np.zeros((4, 8), np.float32), "flag": np.array(True)}
     assert worker.execute_and_wait(nothing)["y"].shape == (0, 3)

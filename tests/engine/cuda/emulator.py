@@ -18,6 +18,7 @@ from snoek_engine.backends.cuda.calls import REGION_BITS, Convolution, Launch
 from snoek_engine.backends.cuda.lowering import lower_graph
 from snoek_engine.backends.planned.views import View
 from snoek_engine.operators.convolution import conv
+from snoek_engine.program import no_shortcut
 
 GUARD, POISON = 4096, 0xFF
 CUDA = """
@@ -106,6 +107,9 @@ class Emulator(Backend):
         self.limit = self.terms = config.memory_limit
         self.loop_limit = config.loop_limit
         return self
+
+    def shortcut(self, *_):
+        return no_shortcut
 
     def spare_tokens(self, tokens):
         return -tokens % 8
