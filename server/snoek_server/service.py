@@ -76,7 +76,7 @@ class Service:
 
     @property
     def busy(self) -> bool:
-        return self._scheduler.busy or bool(self._parking.lines)
+        return self._scheduler.busy or bool(self._parking.lines) or bool(self._parking.lines)
 
     def server_ready(self) -> bool:
         return self.repository.ready and not self._stopping

@@ -7,24 +7,21 @@ microseconds, and waits only if another has then been accepted behind it.
 
 import asyncio
 
-import grpc
-
 _TURNS = 4  # two are too few
 _MOST_HELD = 16
 _HOLD_SECONDS = 0.001  # for each call behind, which may be slow to send, or be cancelled
 
 
-class Arrivals(grpc.GenericRpcHandler):
-    """As a server's first handler it sees each call as it is accepted, and handles none."""
-
+class Arrivals:
     def __init__(self, path: str) -> None:
         self._path, self._loop = path, asyncio.get_running_loop()
         self._coming = 0
         self._held: list[asyncio.Future[None]] = []
         self._next: asyncio.Handle | None = None
 
-    def service(self, handler_call_details: grpc.HandlerCallDetails) -> None:
-        self._coming += handler_call_details.method == self._path
+    def accepted(self, path: str) -> None:
+        """Call this for each call, before its message has come."""
+        self._coming += path == self._path
 
     def gathered(self) -> asyncio.Future[None]:
         """Await this once a call's message has come. Calls go on together, in their order."""

@@ -1,13 +1,12 @@
 """What every gRPC method does: read a message, and report a failure."""
 
-import asyncio
 from collections.abc import Awaitable, Callable
 from typing import Any, TypeAlias, TypeVar
 
 import grpc
 from google.protobuf.message import DecodeError, Message
 
-from snoek_proto import DeadlineExceeded, InvalidInput
+from snoek_proto import InvalidInput
 from snoek_proto import messages as pb
 from snoek_proto.grpc_codec import REFUSED
 from snoek_proto.wire import taken_out
@@ -25,18 +24,6 @@ def parse(kind: type[Request], wire: bytes) -> Request:
         return kind.FromString(wire)
     except DecodeError:
         raise InvalidInput(f"The message is not a valid {kind.__name__}.") from None
-
-
-async def read(context: Context, seconds: float) -> bytes:
-    """A message that is due."""
-    try:
-        async with asyncio.timeout(seconds):
-            wire = await context.read()
-    except TimeoutError:
-        raise DeadlineExceeded(f"A message of the request did not come in {seconds:g} s.") from None
-    if not isinstance(wire, bytes):
-        raise InvalidInput("The messages ended before the request was whole.")
-    return wire
 
 
 def fail(context: Context, error: Exception) -> None:

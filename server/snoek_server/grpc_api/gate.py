@@ -4,7 +4,7 @@ A method needs a key unless it is listed here, so a new one is closed from the s
 """
 
 import asyncio
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Mapping
 from functools import partial
 from typing import Any
 
@@ -13,7 +13,8 @@ import grpc
 from snoek_proto import SnoekError
 from snoek_proto.grpc_codec import SERVICE
 from snoek_server.caller import CALLER, Caller
-from snoek_server.grpc_api.calls import Context, Method, fail, read
+from snoek_server.grpc_api.calls import Context, Method, fail
+from snoek_server.grpc_api.patience import Patience
 from snoek_server.keys import Keys, Need
 from snoek_server.visits import ID_HEADER, Observer
 
@@ -36,50 +37,62 @@ def need_of(path: str) -> Need:
     )
 
 
-class Gate(grpc.aio.ServerInterceptor):
-    """Every handler is a coroutine that takes and gives bytes, and runs in this one's context."""
+class Gate(grpc.GenericRpcHandler):
+    """grpcio asks it for a handler in the call's own task. An interceptor would cost 7% more."""
 
-    def __init__(self, keys: Keys, observer: Observer | None, message_seconds: float) -> None:
-        self._keys, self._observer, self._seconds = keys, observer, message_seconds
-
-    async def intercept_service(
+    def __init__(
         self,
-        continuation: Callable[[grpc.HandlerCallDetails], Awaitable[Any]],
-        handler_call_details: grpc.HandlerCallDetails,
-    ) -> Any:
+        methods: Mapping[str, Method],
+        on_admission: Callable[[str], None],
+        keys: Keys,
+        observer: Observer | None,
+        patience: Patience,
+    ) -> None:
+        """Each method, by its path, is a coroutine that takes and gives bytes."""
+        self._methods = {path: _unread(x, patience) for path, x in methods.items()}
+        self._on_admission, self._keys, self._observer = on_admission, keys, observer
+
+    def service(self, handler_call_details: grpc.HandlerCallDetails) -> "Method | None":
         path, metadata = handler_call_details.method, handler_call_details.invocation_metadata
-        headers = {name: text for name, text in metadata[::-1] if isinstance(text, str)}
-        handle: _Handle
+        headers: dict[str, Any] = dict(metadata[::-1])  # only names that end in -bin have bytes
         try:
             CALLER.set(self._keys.admit(headers.get("authorization", ""), need_of(path)))
         except SnoekError as error:
             CALLER.set(Caller(stranger=True))
-            handle, streams = partial(_refuse, error.with_traceback(None)), True
+            method = _method(partial(_refuse, error.with_traceback(None)), streams=True)
         else:
-            method: Method | None = await continuation(handler_call_details)
-            if method is None:
+            if path not in self._methods:
                 return None
-            handle, streams = self._handle_of(method), method.response_streaming
-        if self._observer and path not in _OPEN:
-            handle = partial(_observed, self._observer, path, headers, handle)
-        # Taken as a stream, a request is not read until its handler asks.
-        if streams:
-            return grpc.stream_stream_rpc_method_handler(handle)
-        return grpc.stream_unary_rpc_method_handler(handle)
+            self._on_admission(path)
+            method = self._methods[path]
+        if self._observer is None or path in _OPEN:
+            return method
+        handle: Any = method.stream_stream or method.stream_unary
+        observed = partial(_observed, self._observer, path, headers, handle)
+        return _method(observed, streams=method.response_streaming)
 
-    def _handle_of(self, method: Any) -> _Handle:
-        if method.request_streaming:
-            return method.stream_stream or method.stream_unary  # type: ignore[no-any-return]
 
-        async def handle(_: object, context: Context) -> Any:
-            try:
-                wire = await read(context, self._seconds)
-            except SnoekError as error:
-                fail(context, error)
-                return None if method.response_streaming else b""
-            return await (method.unary_unary or method.unary_stream)(wire, context)
+def _method(handle: _Handle, *, streams: bool) -> Method:
+    if streams:
+        return grpc.stream_stream_rpc_method_handler(handle)
+    return grpc.stream_unary_rpc_method_handler(handle)
 
-        return handle
+
+def _unread(method: Method, patience: Patience) -> Method:
+    """The same on the wire, but that grpcio leaves its request to us, and so to a time limit."""
+    if method.request_streaming:
+        return method
+    answer: Any = method.unary_unary or method.unary_stream
+
+    async def handle(_: object, context: Context) -> Any:
+        try:
+            wire = await patience.read(context)
+        except SnoekError as error:
+            fail(context, error)
+            return None if method.response_streaming else b""
+        return await answer(wire, context)
+
+    return _method(handle, streams=method.response_streaming)
 
 
 async def _refuse(error: SnoekError, _: object, context: Context) -> None:

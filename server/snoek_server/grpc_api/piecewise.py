@@ -7,17 +7,17 @@ from snoek_proto import messages as pb
 from snoek_proto.contracts import MAX_TENSORS
 from snoek_proto.inference import MAX_REQUEST_BYTES, InferReply
 from snoek_proto.pieces import Assembly, cut
-from snoek_server.grpc_api.calls import Context, fail, parse, read
+from snoek_server.grpc_api.calls import Context, fail, parse
+from snoek_server.grpc_api.patience import Patience
 from snoek_server.in_flight import InFlight
 from snoek_server.service import Service
 
 
 async def infer(
-    service: Service, in_flight: InFlight, seconds: float, _: object, context: Context
+    service: Service, in_flight: InFlight, patience: Patience, _: object, context: Context
 ) -> None:
-    """`seconds` is how long each piece may take to come."""
     try:
-        reply = await _run(service, in_flight, seconds, context)
+        reply = await _run(service, in_flight, patience, context)
         raws = grpc_codec.views_of(reply.outputs)
         first = pb.ReplyPiece(sizes=map(len, raws))
         grpc_codec.reply_head(reply, first.reply)
@@ -31,9 +31,9 @@ async def infer(
 
 
 async def _run(
-    service: Service, in_flight: InFlight, seconds: float, context: Context
+    service: Service, in_flight: InFlight, patience: Patience, context: Context
 ) -> InferReply:
-    first = parse(pb.RequestPiece, await read(context, seconds))
+    first = parse(pb.RequestPiece, await patience.read(context))
     if len(first.sizes) > MAX_TENSORS:
         raise InvalidInput(f"There are more than {MAX_TENSORS} inputs.")
     if (size := sum(first.sizes)) > MAX_REQUEST_BYTES:
@@ -46,6 +46,6 @@ async def _run(
     with in_flight.reading() as reached:
         while assembly.missing:
             reached(size - assembly.missing)
-            assembly.add(parse(pb.RequestPiece, await read(context, seconds)).data)
+            assembly.add(parse(pb.RequestPiece, await patience.read(context)).data)
     request = grpc_codec.decode_request(first.request, assembly.raws)
     return await service.infer(*model, request, context.time_remaining())

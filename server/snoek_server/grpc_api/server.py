@@ -13,6 +13,7 @@ from snoek_server.grpc_api.calls import Method
 from snoek_server.grpc_api.gate import Gate
 from snoek_server.grpc_api.joined import JoinedStream
 from snoek_server.grpc_api.ordered import OrderedStream
+from snoek_server.grpc_api.patience import Patience
 from snoek_server.in_flight import InFlight
 from snoek_server.keys import Keys
 from snoek_server.service import Service
@@ -38,7 +39,7 @@ class GrpcServer:
         stall_seconds: float,
         idle_seconds: float,
     ) -> None:
-        patience = _STALLS_IN_A_MESSAGE * stall_seconds
+        patience = Patience(_STALLS_IN_A_MESSAGE * stall_seconds)
         self._stopping: asyncio.Future[None] = asyncio.get_running_loop().create_future()
         arrivals = Arrivals(f"/{SERVICE}/ModelInfer")
         stream = grpc.stream_stream_rpc_method_handler
@@ -50,7 +51,7 @@ class GrpcServer:
             | {"PiecewiseInfer": stream(partial(piecewise.infer, service, InFlight(), patience))},
             **standard.services(service, self._stopping),
         }
-        handlers = [grpc.method_handlers_generic_handler(*entry) for entry in services.items()]
+        methods = {f"/{x}/{name}": y for x in services for name, y in services[x].items()}
         timeouts = {
             "grpc.server_handshake_timeout_ms": stall_seconds,
             "grpc.max_connection_idle_ms": idle_seconds,
@@ -60,8 +61,7 @@ class GrpcServer:
             "grpc.http2.ping_timeout_ms": stall_seconds,
         }
         self._server = grpc.aio.server(
-            handlers=[arrivals, *handlers],
-            interceptors=[Gate(keys, observer, patience)],
+            handlers=[Gate(methods, arrivals.accepted, keys, observer, patience)],
             options=[*_OPTIONS, *((x, int(min(y * 1000, 2**31 - 1))) for x, y in timeouts.items())],
         )
 
