@@ -40,6 +40,7 @@ def choose_backend(
 
 class Backend(ABC):
     array_types: tuple[type, ...] = (np.ndarray,)  # what its programs take as they are
+    picks_tokens = False  # whether its PackedAttention takes lists of queries and of keys
 
     def __init__(self) -> None:
         self._programs: WeakKeyDictionary[Model, Program] = WeakKeyDictionary()
@@ -49,8 +50,11 @@ class Backend(ABC):
         """The model's program. It is made once, so that its workers share weights and plans."""
         with self._lock:
             if model not in self._programs:
-                self._programs[model] = self.compile(model.graph)
+                self._programs[model] = self._program_of(model)
             return self._programs[model]
+
+    def _program_of(self, model: Model) -> Program:
+        return self.compile(model.graph)
 
     def accept(self, name: str, value: Any) -> Array:
         """An input, as one of `array_types`."""

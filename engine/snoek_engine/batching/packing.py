@@ -6,13 +6,13 @@ bounds of the sequences. The head (masks, positions) and the tail (pooling) run 
 """
 
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import onnx_ir as ir
 
 from snoek_engine.batching.flow import Flow
-from snoek_engine.batching.kinds import ROWS, Kind, Mixed, Rows, Whole, counts_rows
+from snoek_engine.batching.kinds import ROWS, Holds, Kind, Mixed, Rows, Whole, counts_rows
 from snoek_engine.loading.normalizing import Names
 from snoek_engine.loading.pruning import is_used, remove_unused
 from snoek_engine.loading.symbols import Size
@@ -20,7 +20,8 @@ from snoek_engine.model import Model
 from snoek_engine.operators import FUSED, attributes
 from snoek_engine.program import operands
 from snoek_engine.rewrites import patterns
-from snoek_engine.rewrites.editing import inputs, substitute
+from snoek_engine.rewrites.editing import inputs, insert, made_by, substitute
+from snoek_engine.rewrites.narrowing import Choice, choice_of
 from snoek_proto import TensorsInfo
 
 PRODUCTS = {"Einsum", "Gemm", "MatMul", "MatMulInteger", "QLinearMatMul"}
@@ -42,6 +43,19 @@ class Mask(NamedTuple):
     per_query: bool
 
 
+@dataclass
+class Demand:
+    """Which tokens of the exits matter."""
+
+    everything: bool = False
+    choices: list[Choice] = field(default_factory=list)  # the tail takes these places
+    gates: list[Tokens] = field(default_factory=list)  # an exit is zero where one of these is
+
+    @property
+    def is_narrow(self) -> bool:
+        return not self.everything and not self.gates
+
+
 @dataclass(frozen=True)
 class Pieces:
     head: ir.Graph
@@ -51,6 +65,8 @@ class Pieces:
     masks: list[Mask]
     exits: list[Tokens]
     measure: Tokens  # an input of the model, whose shape gives the rows and their length
+    demand: Demand
+    masked: bool  # whether every attention has a mask, so that there can be padding
 
 
 def cut(model: Model, row_axes: Sequence[int | None], rows: Flow) -> Pieces | None:
@@ -75,15 +91,60 @@ def cut(model: Model, row_axes: Sequence[int | None], rows: Flow) -> Pieces | No
     entering, leaving = [survey.entries[v] for v in entries], [survey.exits[v] for v in exits]
     attending = [node for node in graph if node.op_type == ATTENTION and node in inside]
     masks = {mask: survey.masks[mask] for node in attending if (mask := node.inputs[3])}
-    needed = [tokens.name for tokens in entering] + [mask.name for mask in masks.values()]
+    masked = bool(attending) and all(node.inputs[3] for node in attending)
+    demand = _demand(exits, inside - after, survey)
+    needed = [x.name for x in (*entering, *demand.gates)] + [x.name for x in masks.values()]
     wanted = [name for name in dict.fromkeys(needed) if name not in model.inputs.names]
     given = [tokens.name for tokens in leaving]
     head = _piece(model.graph.clone(), [], wanted)
     tail = _piece(model.graph.clone(), given, [x for x in model.outputs.names if x not in given])
-    extra = _pack_attention(graph, attending, list(masks))
+    extra = _pack_attention(graph, attending, masks)
     body = _piece(graph, [tokens.name for tokens in entering], given)
     body.inputs.extend(extra)
-    return Pieces(head, body, tail, entering, list(masks.values()), leaving, measure)
+    ends = entering, list(masks.values()), leaving
+    return Pieces(head, body, tail, *ends, measure, demand, masked)
+
+
+def _demand(exits: list[ir.Value], private: set[ir.Node], survey: "_Survey") -> Demand:
+    """`private` holds the nodes that only the body has."""
+    demand = Demand()
+    for value in exits:
+        readers = [x for x, _ in value.uses() if x not in private and x.op_type != "Shape"]
+        axis = survey.exits[value].token_axis
+        choices = [x for x in map(choice_of, readers) if x is not None and x.axis == axis]
+        if len(choices) == len(readers) and not value.is_graph_output():
+            demand.choices += choices
+        elif (gate := survey.gate_of(value)) is not None:
+            demand.gates.append(gate)
+        else:
+            return Demand(everything=True)
+    return demand
+
+
+def pick_tokens(pieces: Pieces, keys: bool, exits: bool) -> None:
+    """Give the body more inputs: the tokens that are keys, and those whose results it gives."""
+    body, names = pieces.body, Names.of(pieces.body)
+
+    def picked(value: ir.Value, axis: int, reader: ir.Node) -> ir.Value:
+        tokens = body.inputs[-1]
+        part = insert(reader, "Pick", [value, tokens], FUSED, axis=axis)
+        sizes = [tokens.name if i == axis else n for i, n in enumerate(value.shape or ())]
+        part.type, part.shape = value.type, ir.Shape(sizes)
+        return part
+
+    if keys:
+        body.inputs.append(ir.val(names.unique("keys"), ir.DataType.INT64, [None]))
+        for node in [node for node in body if node.op_type == "PackedAttention"]:
+            for position, axis in ((1, 3), (2, 2)):
+                node.replace_input_with(position, picked(inputs(node)[position], axis, node))
+            node.resize_inputs(7)
+            node.replace_input_with(6, body.inputs[-1])
+    if exits:
+        body.inputs.append(ir.val(names.unique("wanted"), ir.DataType.INT64, [None]))
+        for position, tokens in enumerate(pieces.exits):
+            part = picked(body.outputs[position], tokens.token_axis, body[-1])
+            body.append(*filter(None, [part.producer()]))
+            body.outputs[position] = part
 
 
 def _input_sizes(
@@ -133,17 +194,34 @@ class _Survey:
             for value in node.outputs:
                 self._settle(value)
 
-    def _settle(self, value: ir.Value) -> None:
-        shape, kind = list(value.shape or ()), self.flow[value]
+    def _tokens(self, value: ir.Value) -> Tokens | None:
+        shape = list(value.shape or ())
         variable = [axis for axis, size in enumerate(shape) if not isinstance(size, int)]
         if [shape[axis] for axis in variable] != [ROWS] or value.name not in self._row_axes:
+            return None
+        return Tokens(str(value.name), self._row_axes[value.name], variable[0])
+
+    def _settle(self, value: ir.Value) -> None:
+        tokens, kind = self._tokens(value), self.flow[value]
+        if tokens is None:
             return
-        tokens = Tokens(str(value.name), self._row_axes[value.name], variable[0])
         if value in self._late:
             if kind == Rows(tokens.token_axis) and tokens.row_axis is not None:
                 self.exits[value] = tokens
         elif kind != Rows(tokens.token_axis):
             self.entries[value], self.flow.kinds[value] = tokens, Rows(tokens.token_axis)
+
+    def gate_of(self, value: ir.Value, depth: int = 8) -> Tokens | None:
+        """What the head can make, such that a token of the value is zero where that is."""
+        kind = self.flow[value]
+        if not isinstance(kind, Rows) or kind.holds is not Holds.VALUES:
+            return None
+        if value not in self._late:
+            tokens = self._tokens(value)
+            return tokens if tokens and tokens.token_axis == kind.axis else None
+        node = made_by(value, "Cast", "Expand", "Mul", "Unsqueeze") if depth else None
+        factors = inputs(node)[: 2 if node.op_type == "Mul" else 1] if node else []
+        return next(filter(None, (self.gate_of(x, depth - 1) for x in factors)), None)
 
     def _attend(self, node: ir.Node) -> Kind:
         query, key, value, mask = inputs(node)
@@ -185,10 +263,15 @@ def _reach(
     return nodes, list(reached)
 
 
-def _pack_attention(graph: ir.Graph, nodes: list[ir.Node], masks: list[ir.Value]) -> list[ir.Value]:
+def _pack_attention(
+    graph: ir.Graph, nodes: list[ir.Node], masks: dict[ir.Value, Mask]
+) -> list[ir.Value]:
     """Bound each attention by the sequences. Returns new inputs: the masks, then the offsets."""
     names = Names.of(graph)
-    packed = {mask: ir.val(names.unique("mask"), ir.DataType.FLOAT) for mask in masks}
+    packed = {
+        value: ir.val(names.unique("mask"), ir.DataType.FLOAT, [None] * (2 + mask.per_query))
+        for value, mask in masks.items()
+    }
     offsets = ir.val(names.unique("offsets"), ir.DataType.INT64, [None])
     for node in nodes:
         query, key, value, mask = inputs(node)

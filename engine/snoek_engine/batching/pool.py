@@ -17,7 +17,6 @@ from snoek_engine.model import Model
 from snoek_engine.operators import Array
 from snoek_engine.pausing import Pause
 from snoek_engine.pool import WorkerPool
-from snoek_engine.program import Program
 from snoek_proto import InvalidInput
 from snoek_proto.inference import size_of
 
@@ -52,15 +51,14 @@ class BatchingPool(WorkerPool):
         self.stacks = {*axes[0]} == {0} and {*axes[1]} <= {0, None}  # see `run_stack`
 
     def _prepare(self, model: Model) -> Executable:
-        program, self._backend = None, backend_of(self.backend, self.config)
+        self._backend = backend_of(self.backend, self.config)
         if self._batching:
             whole = with_extra_outputs(model, self.config.extra_outputs)
             self.verdict, pieces = analyse(whole)
             if pieces is not None:
-                self._packed = step = Packed(whole, pieces, self._backend)
-                program = Program([*filter(None, step.inputs)], step.outputs, [step])
+                self._packed = Packed(whole, pieces, self._backend)
                 del pieces  # so that the weights can be freed
-        return Executable(model, self.backend, self.config, program)
+        return Executable(model, self.backend, self.config, self._packed)
 
     def request(self, inputs: Mapping[str, Array], seed: int | None = None) -> Request:
         """Check the inputs, which are not copied, and draw the key of their random numbers."""

@@ -34,6 +34,15 @@ def batching_verdict(model: Model) -> Verdict:
     return analyse(model)[0]
 
 
+def padded_pieces(model: Model) -> Pieces | None:
+    """The pieces of a model that may be given padding. Most others need no analysis."""
+    names = {axis for info in model.inputs for axis in info.shape or () if isinstance(axis, str)}
+    if model.samples or len(names) != 2 or all(node.op_type != "Softmax" for node in model.graph):
+        return None
+    pieces = analyse(model)[1]
+    return pieces if pieces is not None and pieces.masked else None
+
+
 def analyse(model: Model) -> tuple[Verdict, Pieces | None]:
     refusals = []
     for axes in list(dict.fromkeys(_choices(model.inputs)))[:MOST_TRIED]:

@@ -1,10 +1,12 @@
 """Operators that rewrites introduce. Each is defined by the standard ones that it replaces."""
 
-from itertools import pairwise
+from bisect import bisect_left
+from itertools import pairwise, starmap
 from typing import Any, NamedTuple
 
 from snoek_engine.operators.arguments import integers
 from snoek_engine.operators.convolution import conv
+from snoek_engine.operators.indexing import gather
 from snoek_engine.operators.linear import matmul
 from snoek_engine.operators.normalization import softmax
 from snoek_engine.operators.registry import FUSED, OPERATORS, Array, namespace, operator
@@ -76,6 +78,8 @@ def packed_attention(
     value: Array,
     mask: Array | None,
     offsets: Array,
+    queries: Array | None = None,
+    keys: Array | None = None,
     /,
     *,
     scale: float,
@@ -85,18 +89,39 @@ def packed_attention(
 
     Operands are [1, heads, tokens, depth], with the key transposed. A mask is [heads or 1, tokens],
     with a value for each key, or [heads or 1, tokens, width], with a row for each query.
+    `queries` and `keys` list, in rising order, the tokens that the operands hold, if not all.
     """
-    bounds, tokens = integers(offsets), query.shape[2]
-    if bounds[:1] != [0] or bounds[-1] != tokens or bounds != sorted(bounds):
-        raise ValueError(f"offsets must rise from 0 to {tokens}")
+    bounds = integers(offsets)
+    rows = _held(bounds, queries, query.shape[2])
+    columns = _held(bounds, keys, value.shape[2])
     y: Array = namespace(query).empty((*query.shape[:3], value.shape[3]), query.dtype)
-    for start, end in pairwise(sorted(set(bounds))):
-        own, added = slice(start, end), None
+    for own, seen in zip(rows, columns, strict=True):
+        if own.start == own.stop:
+            continue
+        added = None
         if mask is not None:
-            added = mask[:, None, own] if mask.ndim == 2 else mask[:, own, : end - start]
-        operands = query[:, :, own], key[..., own], value[:, :, own], added
+            added = (
+                mask[:, None, seen] if mask.ndim == 2 else mask[:, own, : seen.stop - seen.start]
+            )
+        operands = query[:, :, own], key[..., seen], value[:, :, seen], added
         y[:, :, own] = fused_attention(*operands, scale=scale, zero_nan=zero_nan)
     return y
+
+
+def _held(bounds: list[int], tokens: Array | None, count: int) -> list[slice]:
+    """Each sequence's part of an operand that holds these tokens."""
+    if tokens is not None:
+        listed = integers(tokens)
+        bounds = [bisect_left(listed, bound) for bound in bounds]
+    if bounds[:1] != [0] or bounds[-1] != count or bounds != sorted(bounds):
+        raise ValueError(f"offsets must rise from 0 to {count}")
+    return [*starmap(slice, pairwise(bounds))]
+
+
+@operator("Pick", domain=FUSED)
+def pick(x: Array, tokens: Array, /, *, axis: int) -> Array:
+    """A Gather of packed tokens in rising order, so that the others need never be computed."""
+    return gather(x, tokens, axis=axis)
 
 
 @operator("Indicator", domain=FUSED)

@@ -1,6 +1,6 @@
 """What rewrites read a graph with, and how they change it."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,6 +10,8 @@ from snoek_engine.loading.pruning import is_used, remove
 from snoek_engine.operators import Array, attributes, definition
 from snoek_engine.operators.fused import Activation
 from snoek_engine.program import constant
+
+Rule = Callable[[ir.Node], ir.Value | None]  # gives the value that replaces a node
 
 ACTIVATIONS = {
     *("Clip", "Elu", "Gelu", "HardSigmoid", "HardSwish", "LeakyRelu", "Relu", "Sigmoid", "Swish"),
@@ -43,6 +45,17 @@ def both_orders(node: ir.Node | None) -> Iterator[tuple[ir.Value, ir.Value]]:
 
 def rank(value: ir.Value) -> int | None:
     return None if value.shape is None else len(value.shape)
+
+
+def sizes_of(value: ir.Value) -> list[Any] | None:
+    """The shape, if every size is a number or has a name, so that sizes can be compared."""
+    if value.shape is None or value.shape.has_unknown_dim():
+        return None
+    return list(value.shape)
+
+
+def order_of(transpose: ir.Node) -> Sequence[int]:
+    return attributes(transpose)["perm"] or range(rank(transpose.outputs[0]) or 0)[::-1]
 
 
 def scalar(value: ir.Value, beside: ir.Value) -> float | None:
@@ -90,6 +103,11 @@ def new_constant(array: Array | float) -> ir.Value:
     return ir.Value(const_value=tensor, type=ir.TensorType(tensor.dtype), shape=tensor.shape)
 
 
+def new_integers(numbers: Sequence[int]) -> ir.Value:
+    tensor = ir.Tensor(np.array(numbers, np.int64))
+    return ir.Value(const_value=tensor, type=ir.TensorType(tensor.dtype), shape=tensor.shape)
+
+
 def insert(
     before: ir.Node,
     op_type: str,
@@ -123,3 +141,12 @@ def substitute(node: ir.Node, result: ir.Value) -> None:
             continue
         suspects += filter(None, map(ir.Value.producer, filter(None, suspect.inputs)))
         remove(suspect)
+
+
+def apply_rules(graph: ir.Graph, rules: Sequence[Rule]) -> None:
+    """Offer each float32 node to the rules, until one replaces it."""
+    for node in list(graph.all_nodes()):
+        if node.graph is None or node.outputs[0].dtype != ir.DataType.FLOAT:
+            continue
+        if result := next(filter(None, (rule(node) for rule in rules)), None):
+            substitute(node, result)

@@ -1,17 +1,13 @@
 """The rewrites that tuned backends share, and their order."""
 
-from collections.abc import Callable
-
 import numpy as np
 import onnx_ir as ir
 
-from snoek_engine.rewrites import layers, neighbours, patterns
-from snoek_engine.rewrites.editing import substitute
+from snoek_engine.rewrites import layers, neighbours, patterns, reshapes
+from snoek_engine.rewrites.editing import Rule, apply_rules
 from snoek_engine.rewrites.halves import widen_halves
 from snoek_engine.rewrites.loops import expose_weights
 from snoek_engine.rewrites.quantized import carry_as_levels
-
-Rule = Callable[[ir.Node], ir.Value | None]
 
 # Patterns come first: a layer would swallow the arithmetic at their edges.
 PASSES: list[list[Rule]] = [
@@ -23,6 +19,8 @@ PASSES: list[list[Rule]] = [
         layers.fold_into_norm,
         layers.fold_residual,
         layers.fold_activation,
+        reshapes.unflatten_layer,
+        reshapes.join_transposes,
     ],
 ]
 
@@ -35,10 +33,6 @@ def fuse(graph: ir.Graph) -> ir.Graph:
     widen_halves(graph)
     carry_as_levels(graph)
     for rules in PASSES:
-        for node in list(graph.all_nodes()):
-            if node.graph is None or node.outputs[0].dtype != ir.DataType.FLOAT:
-                continue
-            if result := next(filter(None, (rule(node) for rule in rules)), None):
-                substitute(node, result)
+        apply_rules(graph, rules)
     graph.initializers.clear()  # or it would keep the weights that were replaced
     return graph

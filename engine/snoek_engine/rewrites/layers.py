@@ -94,10 +94,12 @@ def fold_affine(node: ir.Node) -> ir.Value | None:
 
 
 def fold_into_norm(node: ir.Node) -> ir.Value | None:
-    """Fold a scale or a shift into the layer norm before it."""
-    for y, array, scales in affine_steps(node):
-        norm = made_by(y, "LayerNormalization")
+    """Fold a scale or a shift into the norm before it."""
+    for y, array, scales in _affine_steps(node):
+        norm = made_by(y, "LayerNormalization", "RMSNormalization")
         if norm is None or len(norm.outputs) > 1 or not only_for(y, node) or y.shape is None:
+            continue
+        if norm.op_type == "RMSNormalization" and not scales:
             continue
         x, scale, bias = inputs(norm, 3)
         if any(value is not None and value.const_value is None for value in (scale, bias)):
@@ -109,7 +111,7 @@ def fold_into_norm(node: ir.Node) -> ir.Value | None:
             scale = new_constant(scale.const_value.numpy() * array)
         if bias is not None or not scales:
             bias = new_constant(shift * array if scales else shift + array)
-        return remake(node, norm, [x, scale, bias])
+        return remake(node, norm, [x, scale, bias][: len(norm.inputs) + (bias is not None)])
     return None
 
 

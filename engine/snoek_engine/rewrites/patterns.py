@@ -137,6 +137,33 @@ def layer_norm(node: ir.Node) -> ir.Value | None:
     return None
 
 
+def rms_norm(node: ir.Node) -> ir.Value | None:
+    """x / sqrt(mean(x^2) + epsilon). Its scale joins it later."""
+    for x, other in both_orders(node if node.op_type in ("Div", "Mul") else None):
+        base, power = _as_power(other)
+        if power != (-0.5 if node.op_type == "Mul" else 0.5 if x is node.inputs[0] else None):
+            continue
+        for variance, small in both_orders(made_by(base, "Add")):
+            epsilon, squares = scalar(small, x), _trailing_mean(variance)
+            if epsilon is not None and squares and _equals(squares[0], x, [0, 0, 1]):
+                given = {"axis": squares[1], "epsilon": epsilon}
+                return insert(node, "RMSNormalization", [x, new_constant(1)], **given)
+    return None
+
+
+def _as_power(value: ir.Value) -> tuple[ir.Value, float]:
+    """The value as a base and an exponent, looking through reciprocals and then one root."""
+    if (node := made_by(value, "Div", "Pow", "Reciprocal", "Sqrt")) is None:
+        return value, 1
+    first, *others = inputs(node)
+    if node.op_type in ("Pow", "Sqrt"):
+        return first, (scalar(others[0], first) or 0) if others else 0.5
+    if others and scalar(first, others[0]) != 1:
+        return value, 1
+    base, power = _as_power(inputs(node)[-1])
+    return base, -power
+
+
 def _unguarded(weights: ir.Value, reader: ir.Node) -> tuple[ir.Value, list[ir.Node]]:
     """Look through Where(IsNaN(p), 0, p), to p and the nodes that may read it."""
     guard = made_by(weights, "Where")

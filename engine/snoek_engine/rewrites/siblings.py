@@ -7,7 +7,7 @@ import onnx_ir as ir
 
 from snoek_engine.loading.pruning import remove
 from snoek_engine.operators import FUSED, attributes
-from snoek_engine.rewrites.editing import hand_over, inputs, insert, new_constant
+from snoek_engine.rewrites.editing import hand_over, inputs, insert, new_constant, new_integers
 
 
 def merge_siblings(graph: ir.Graph) -> None:
@@ -27,8 +27,7 @@ def _merge(layers: list[ir.Node]) -> None:
     biases = [b.const_value.numpy() for layer in layers if (b := inputs(layer)[2])]
     bias = first.inputs[2] and new_constant(np.concatenate(biases))
     operands = [first.inputs[0], new_constant(np.concatenate(weights, 1)), bias, None]
-    widths = ir.tensor(np.array([matrix.shape[1] for matrix in weights]))
-    sizes = ir.val("widths", widths.dtype, [len(layers)], const_value=widths)
+    sizes = new_integers([matrix.shape[1] for matrix in weights])
     joined = insert(first, "Dense", operands, FUSED)
     split = ir.node("Split", [joined, sizes], {"axis": -1}, num_outputs=len(layers))
     first.prepend(split)

@@ -11,15 +11,26 @@ from snoek_engine.backends.cpu.planning import CpuPlanner
 from snoek_engine.backends.cpu.prologues import fold_prologues
 from snoek_engine.backends.cpu.workspace import Workspace
 from snoek_engine.backends.planned.staging import Staging
+from snoek_engine.batching.packed import Packed
+from snoek_engine.batching.verdict import padded_pieces
 from snoek_engine.config import WorkerConfig
+from snoek_engine.model import Model
 from snoek_engine.program import Program
 from snoek_engine.rewrites.fusion import fuse
+from snoek_engine.rewrites.sparing import spare_work
 
 
 class CpuBackend(Backend):
+    picks_tokens = True
+
+    def _program_of(self, model: Model) -> Program:
+        pieces = padded_pieces(model)
+        return self.compile(model.graph) if pieces is None else Packed(model, pieces, self)
+
     def compile(self, graph: ir.Graph) -> Program:
         graph, weights = fuse(graph), Weights()
         fold_prologues(graph)
+        spare_work(graph)
         # Every kernel that any shape could need, so that no request waits for the compiler.
         library().load(families_called_by([CpuPlanner.__module__, *LOWERINGS.modules(graph)]))
         program = Staging(LOWERINGS, weights, CpuPlanner).program(graph)

@@ -1,35 +1,8 @@
-"""Attention, and functions of whole rows."""
+"""Functions of whole rows."""
 
 from typing import NamedTuple
 
-from snoek_engine.backends.cpu.calls import Address, Matrix, Nest
-
-
-class Attention(NamedTuple):
-    """softmax(query @ key * scale + mask) @ value. A chunk is one head."""
-
-    query: Matrix
-    key: Matrix
-    value: Matrix
-    mask: Matrix
-    out: Matrix
-    heads: Nest
-    queries: int
-    keys: int
-    depth: int
-    value_depth: int
-    query_block: int
-    scale: float
-    zero_nan: int
-
-
-class PackedAttention(NamedTuple):
-    """The same for sequences that lie end to end. A chunk is one head."""
-
-    whole: Attention  # as if all the tokens were one sequence
-    offsets: Address  # int64, and not to be trusted
-    sequences: int
-    longest: int  # that the mask has room for
+from snoek_engine.backends.cpu.calls import Address
 
 
 class Rows(NamedTuple):
@@ -51,6 +24,7 @@ class LayerNorm(NamedTuple):
     scale: Address
     bias: Address
     epsilon: float
+    centres: int  # 0 for an RMS norm
 
 
 class Reduce(NamedTuple):

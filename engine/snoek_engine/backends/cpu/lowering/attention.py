@@ -5,26 +5,26 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from snoek_engine.backends.cpu.calls.rows import Attention, PackedAttention
+from snoek_engine.backends.cpu.calls.attention import FACTORS, Attention, PackedAttention
 from snoek_engine.backends.cpu.lowering.products import batch_loops, even_block, matrix_of
 from snoek_engine.backends.cpu.lowering.registry import lowers
 from snoek_engine.backends.cpu.memory import Weights
 from snoek_engine.backends.cpu.tape import Tape
-from snoek_engine.backends.cpu.target import PANEL, ROWS, STRIP
+from snoek_engine.backends.cpu.target import PANEL, ROWS
 from snoek_engine.backends.planned import products
 from snoek_engine.backends.planned.arena import rounded_up
 from snoek_engine.backends.planned.lowering import Lowered
 from snoek_engine.backends.planned.views import Shape, View
 from snoek_engine.operators import attributes
+from snoek_engine.rewrites.editing import inputs
 
-QUERY_BLOCK = 4 * ROWS
 TYPICAL_LENGTH = 128  # of packed sequences, whose lengths a plan does not know
 
 
 def _attention(
     tape: Tape, given: dict[str, Any], query: View, key: View, value: View, mask: View | None
 ) -> tuple[View, Attention, int, int]:
-    """The output, the call, its chunks and its scratch."""
+    """The output, the call, its heads and its scratch."""
     out = products.attention_result(tape, query, key, value, mask)
     (queries, depth), (keys, value_depth) = query.shape[-2:], value.shape[-2:]
     query, batch = tape.dense_rows(query), out.shape[:-2]
@@ -35,14 +35,10 @@ def _attention(
     mask = mask.broadcast((*batch, queries, keys))
     nest, heads = batch_loops(tape, batch, query, key, value, mask, out)
     matrices = matrix_of(query), matrix_of(key), matrix_of(value), matrix_of(mask), matrix_of(out)
-    sizes = queries, keys, depth, value_depth, even_block(queries, QUERY_BLOCK)
+    sizes = queries, keys, depth, value_depth
     call = Attention(*matrices, nest, *sizes, given["scale"], given["zero_nan"])
-    scratch = (
-        rounded_up(keys, PANEL) * depth
-        + rounded_up(value_depth, PANEL) * keys
-        + rounded_up(keys, STRIP) * QUERY_BLOCK
-    )
-    return out, call, heads, scratch
+    packed = rounded_up(keys, PANEL) * (ROWS + depth) + rounded_up(value_depth, PANEL) * keys
+    return out, call, heads, FACTORS + packed
 
 
 @lowers("FusedAttention")
@@ -58,28 +54,45 @@ def attention(node: ir.Node, weights: Weights) -> Lowered:
     return Lowered(plan, node.inputs)
 
 
+def _tokens(tape: Tape, listed: View | None, count: int) -> int:
+    if listed is None:
+        return 0
+    if listed.shape != (count,) or listed.dtype != np.int64:
+        raise ValueError("a list of tokens does not fit its operand")
+    return tape.dense(listed).address
+
+
 @lowers("PackedAttention", any_type=True)
 def packed_attention(node: ir.Node, weights: Weights) -> Lowered | None:
     given = attributes(node)
 
     def plan(
-        tape: Tape, query: View, key: View, value: View, mask: View | None, offsets: View
+        tape: Tape,
+        query: View,
+        key: View,
+        value: View,
+        mask: View | None,
+        offsets: View,
+        *held: View | None,
     ) -> View:
-        tokens = longest = query.shape[2]
-        if value.shape[2] != tokens or offsets.ndim != 1 or offsets.dtype != np.int64:
-            raise ValueError("the tokens differ, or the offsets are no list")
+        queries, keys = query.shape[2], value.shape[2]
+        longest = keys
         if mask is not None:
             mask = tape.dense(mask)
-            if mask.ndim > 3 or mask.shape[1] != tokens:
+            if mask.ndim > 3 or mask.shape[1] != (queries if mask.ndim == 3 else keys):
                 raise ValueError("the mask is for other tokens")
             strides: Shape = (mask.strides[0], 0, 1)
             if mask.ndim == 3:
                 strides, longest = mask.strides, mask.shape[2]
-            mask = mask.with_axes((mask.shape[0], tokens, tokens), strides)
+            mask = mask.with_axes((mask.shape[0], queries, keys), strides)
         out, whole, heads, scratch = _attention(tape, given, query, key, value, mask)
-        call = PackedAttention(whole, tape.dense(offsets).address, offsets.size - 1, longest)
-        tape.add(call, heads, work=out.size * min(tokens, TYPICAL_LENGTH), scratch=scratch)
+        bounds = _tokens(tape, offsets, offsets.size), offsets.size - 1, longest
+        lists = _tokens(tape, held[0], queries), _tokens(tape, held[1], keys)
+        block = even_block(heads, heads, tape.threads)
+        call = PackedAttention(whole, *bounds, *lists, heads, block)
+        work = 2 * out.size * min(keys, TYPICAL_LENGTH)
+        tape.add(call, -(-heads // block), work=work, scratch=scratch)
         return out
 
     floats = all(x is None or x.dtype == ir.DataType.FLOAT for x in node.inputs[:4])
-    return Lowered(plan, node.inputs) if floats else None
+    return Lowered(plan, inputs(node, 7)) if floats else None

@@ -32,15 +32,16 @@ def softmax(node: ir.Node, weights: Weights) -> Lowered:
     return rows.softmax(node, record)
 
 
-@lowers("LayerNormalization")
+@lowers("LayerNormalization", "RMSNormalization")
 def layer_norm(node: ir.Node, weights: Weights) -> Lowered | None:
     def record(
         tape: Tape, x: View, y: View, columns: int, scale: View, bias: View | None, epsilon: float
     ) -> None:
         lines, chunks = _rows(x, y, columns)
-        call = LayerNorm(lines, scale.address, bias.address if bias else 0, epsilon)
+        call = LayerNorm(lines, scale.address, bias.address if bias else 0, epsilon, centres)
         tape.add(call, chunks, work=8 * x.size)
 
+    centres = node.op_type == "LayerNormalization"
     return rows.layer_norm(node, record)
 
 
@@ -54,7 +55,7 @@ def reduction(node: ir.Node, weights: Weights) -> Lowered:
     return rows.reduction(node, record)
 
 
-@lowers("Gather", any_type=True)
+@lowers("Gather", "Pick", any_type=True)
 def gather(node: ir.Node, weights: Weights) -> Lowered:
     def record(
         tape: Tape, x: View, indices: View, y: View, outer: int, choices: int, row: int

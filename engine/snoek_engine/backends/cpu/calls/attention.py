@@ -1,0 +1,37 @@
+"""Attention."""
+
+from typing import NamedTuple
+
+from snoek_engine.backends.cpu.calls import Address, Matrix, Nest
+
+FACTORS = 16  # values at the start of scratch, with one for each query of a tile
+
+
+class Attention(NamedTuple):
+    """softmax(query @ key * scale + mask) @ value. A chunk is one head."""
+
+    query: Matrix
+    key: Matrix
+    value: Matrix
+    mask: Matrix
+    out: Matrix
+    heads: Nest
+    queries: int
+    keys: int
+    depth: int
+    value_depth: int
+    scale: float
+    zero_nan: int
+
+
+class PackedAttention(NamedTuple):
+    """The same for sequences that lie end to end. A chunk is a block of heads."""
+
+    whole: Attention  # as if all the tokens were one sequence
+    offsets: Address  # int64, and not to be trusted
+    sequences: int
+    longest: int  # that the mask has room for
+    queries: Address  # int64: the tokens that have one, if not all do
+    keys: Address
+    heads: int
+    head_block: int
