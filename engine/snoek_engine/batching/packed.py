@@ -111,8 +111,8 @@ class Packed(Program):
         spare = self._backend.spare_tokens(total := int(offsets[-1]))
         lists = [np.r_[offsets, [total + spare] * (1 + -len(offsets) % SEQUENCE_STEP)]]
         for picked in [keys] * self._picks_keys + [leaving] * self._picks_exits:
-            pairs = zip(picked, computed, strict=True)
-            lists.append(np.concatenate([flags[held] for flags, held in pairs]).nonzero()[0])
+            parts = [flags[held] for flags, held in zip(picked, computed, strict=True)]
+            lists.append(np.concatenate([*parts, np.ones(spare, bool)]).nonzero()[0])
         return _Layout(spare, lists, leaving)
 
     def _pack(self, tokens: Tokens, batches: list[_Batch], spare: int) -> Array:
