@@ -95,7 +95,7 @@ def fold_affine(node: ir.Node) -> ir.Value | None:
 
 def fold_into_norm(node: ir.Node) -> ir.Value | None:
     """Fold a scale or a shift into the norm before it."""
-    for y, array, scales in _affine_steps(node):
+    for y, array, scales in affine_steps(node):
         norm = made_by(y, "LayerNormalization", "RMSNormalization")
         if norm is None or len(norm.outputs) > 1 or not only_for(y, node) or y.shape is None:
             continue
