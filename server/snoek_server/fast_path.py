@@ -20,12 +20,14 @@ from snoek_server.failures import failure_response
 from snoek_server.http_body import Bodies, is_modest
 from snoek_server.http_connection import Connection, Phase
 from snoek_server.http_heads import (
+    IN_BODY,
     MAX_HEAD_BYTES,
     Head,
     head_text,
     success_head,
     without_upgrade,
 )
+from snoek_server.media import embeddings_api
 from snoek_server.repository import Asleep
 from snoek_server.service import Service, Work
 from snoek_server.visits import ID_HEADER, Observer, Visit
@@ -180,6 +182,9 @@ class FastPath(Connection):
             return
         token = CALLER.set(head.caller._replace(visit=self._visit) if self._visit else head.caller)
         try:
+            if head.model == IN_BODY:
+                self._work = asyncio.create_task(self._embed(head, body))
+                return
             contract = self._service.check_room(*head.model, head.binary_size)
             request = decode_request(body, head.json_length, contract)
             self._work = self._service.start(*head.model, request, partial(self.answer, request))
@@ -236,8 +241,9 @@ class FastPath(Connection):
 
     def _await_rest(self, head: Head, data: bytes, missing: int) -> None:
         try:
-            with suppress(Asleep):
-                self._service.check_room(*head.model, head.binary_size)
+            if head.model != IN_BODY:
+                with suppress(Asleep):
+                    self._service.check_room(*head.model, head.binary_size)
         except Exception as error:  # under overload most requests end here, so it must be cheap
             self._unwanted = missing
             self._observe(head)
@@ -253,6 +259,15 @@ class FastPath(Connection):
         else:
             self.start(head, body)
 
+    async def _embed(self, head: Head, body: bytes) -> None:
+        try:
+            asked = embeddings_api.decode(body)
+            text = await embeddings_api.answer(self._service, self._bodies, asked)
+        except Exception as error:
+            self._refuse(error, head.path)
+        else:
+            self.reply(text, ())
+
     async def _answer_at_length(self, request: InferRequest, reply: InferReply) -> None:
         try:
             text, raws = await self._bodies.write(reply, request)
@@ -261,8 +276,8 @@ class FastPath(Connection):
         else:
             self.reply(text, raws)
 
-    def _refuse(self, error: Exception) -> None:
-        response = failure_response(error)
+    def _refuse(self, error: Exception, path: str = "") -> None:
+        response = failure_response(error, path)
         self.reply(bytes(response.body), (), head_text(response.status_code, response.headers))
 
     def _take_held(self) -> bytes:

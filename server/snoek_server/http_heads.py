@@ -17,8 +17,9 @@ from snoek_server.http_gate import Gate
 from snoek_server.in_flight import MODEST_BYTES
 
 MAX_HEAD_BYTES = 4096
+IN_BODY = "", ""  # the model of a request for embeddings
 
-_ROUTE = re.compile(r"/v2/models/([^/]+)(?:/versions/([^/]+))?/infer")
+_ROUTE = re.compile(r"/v2/models/([^/]+)(?:/versions/([^/]+))?/infer|/v1/embeddings")
 _UPGRADE = re.compile(rb"(?i)\r\nupgrade: *h2c(?=\r\n|\Z)")
 _UNUSUAL_HEADERS = {"content-encoding", "expect", "transfer-encoding", "upgrade"}
 _HEADS_KEPT = 1024
@@ -71,7 +72,7 @@ def head_reader(gate: Gate) -> Callable[[bytes], Head | None]:
 
 
 def _usual_head(gate: Gate, text: bytes) -> Head | None:
-    if not text.startswith(b"POST /v2/models/"):
+    if not text.startswith((b"POST /v2/models/", b"POST /v1/embeddings")):
         return None
     try:
         head = _Reader(text)
@@ -86,7 +87,7 @@ def _usual_head(gate: Gate, text: bytes) -> Head | None:
         caller = gate.admit("POST", path := route[0], headers := head.headers)
     except SnoekError:
         return None
-    model, json_length = (route[1], route[2] or ""), headers.get(JSON_LENGTH_HEADER.lower())
+    model, json_length = (route[1] or "", route[2] or ""), headers.get(JSON_LENGTH_HEADER.lower())
     return Head(model, size, binary_size(headers), json_length, caller, path, headers)
 
 

@@ -74,16 +74,8 @@ def create_app(service: Service, bodies: Bodies) -> FastAPI:
     async def embeddings(http: Request) -> Response:
         """One vector for each text."""
         asked = await bodies.read_with(http, embeddings_api.decode)
-        name = embeddings_api.model_for(asked, service.repository.names, service.models())
-        await service.wake(name)
-        served = service.model(name)
-        request = embeddings_api.as_request(asked, served.name, served.media)
-        reply = await _while_connected(http, service.infer(served.name, "", request))
-        vectors, tokens = embeddings_api.vectors_of(reply, asked, served.media)
-        parts = vectors, tokens, served.name, asked.encoding_format
-        return _PartsResponse(
-            await bodies.write_with(vectors.size, embeddings_api.encode, *parts), []
-        )
+        answering = embeddings_api.answer(service, bodies, asked)
+        return _PartsResponse(await _while_connected(http, answering), [])
 
     @app.get("/v1/models", tags=["OpenAI"])
     async def embedding_models() -> Response:

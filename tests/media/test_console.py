@@ -182,6 +182,7 @@ def test_a_key_a_failed_model_and_a_lost_server(folder, visit, tmp_path):
     (tmp_path / "<b>bad.onnx").write_text("not a model")
     with Server(tmp_path, SNOEK_API_KEY=KEY) as server:
         assert server.http.get("/v2/overview").status_code == 401
+        assert server.http.post("/v1/embeddings", json={"input": "a"}).status_code == 401
         page = visit(server)
         page.get_by_label("API key").fill("wrong")
         page.keyboard.press("Enter")

@@ -82,6 +82,13 @@ def test_a_body_as_windows_writes_it(served, encoding):
     assert_allclose(reply["data"][0]["embedding"], EXPECTED[0], atol=1e-5)
 
 
+@pytest.mark.parametrize("text", ["hello", "a " * 99])
+def test_the_ordinary_route_answers_as_the_fast_path_does(served, text):
+    body = json.dumps({"model": "embed", "input": text}).encode()
+    fast, chunked = (served.http.post("/v1/embeddings", content=x) for x in (body, iter([body])))
+    assert (fast.status_code, fast.json()) == (chunked.status_code, chunked.json())
+
+
 def test_a_large_request(client):
     reply = client.embeddings.create(model="embed", input=[TEXTS[0] + " " * 600] * 2048)
     assert_allclose(vectors(reply), EXPECTED[[0] * 2048], atol=1e-5)

@@ -12,9 +12,11 @@ from snoek_proto import InvalidInput, SnoekError
 from snoek_proto.inference import Array, InferReply, InferRequest
 from snoek_proto.media import TEXT
 from snoek_proto.rest_codec import Buffer
+from snoek_server.http_body import Bodies
 from snoek_server.media.front import EMBEDDING, MAX_ITEMS, TOKEN_COUNT, Media
 from snoek_server.media.pooling import unit_length
 from snoek_server.repository import ServedModel
+from snoek_server.service import Service
 
 
 class Embeddings(msgspec.Struct):
@@ -49,12 +51,21 @@ def decode(body: Buffer, _: object = None) -> Embeddings:
     return asked
 
 
-def model_for(asked: Embeddings, names: list[str], models: list[ServedModel]) -> str:
+async def answer(service: Service, bodies: Bodies, asked: Embeddings) -> bytes:
+    await service.wake(name := _model_for(asked, service))
+    media = service.model(name).media
+    reply = await service.infer(name, "", _as_request(asked, name, media))
+    vectors, tokens = _vectors_of(reply, asked, media)
+    return await bodies.write_with(
+        vectors.size, _encode, vectors, tokens, name, asked.encoding_format
+    )
+
+
+def _model_for(asked: Embeddings, service: Service) -> str:
     """A served name. A hub's "owner/name" finds the model that is served as "name"."""
     if asked.model:
-        short = asked.model.rpartition("/")[2]
-        return short if asked.model not in names and short in names else asked.model
-    fitting = _embedding_models(models)
+        return asked.model.rpartition("/")[2]
+    fitting = _embedding_models(service.models())
     if len(fitting) != 1:
         raise InvalidInput(f"'model' needs one of the embedding models {fitting}.")
     return fitting[0]
@@ -72,7 +83,7 @@ def _embedding_models(models: list[ServedModel]) -> list[str]:
     return sorted({model.name for model in models if model.media.pooling})
 
 
-def as_request(asked: Embeddings, name: str, media: Media) -> InferRequest:
+def _as_request(asked: Embeddings, name: str, media: Media) -> InferRequest:
     if media.pooling is None:
         raise InvalidInput(
             f"Model {name!r} gives no embeddings. {media.refusals.get(EMBEDDING, '')}"
@@ -85,7 +96,7 @@ def as_request(asked: Embeddings, name: str, media: Media) -> InferRequest:
     )
 
 
-def vectors_of(reply: InferReply, asked: Embeddings, media: Media) -> tuple[Array, int]:
+def _vectors_of(reply: InferReply, asked: Embeddings, media: Media) -> tuple[Array, int]:
     """And the tokens that they were made from."""
     vectors, counts = reply.outputs.values()
     _check_dimensions(asked, vectors.shape[1])
@@ -97,7 +108,7 @@ def vectors_of(reply: InferReply, asked: Embeddings, media: Media) -> tuple[Arra
     return vectors, int(counts.sum())
 
 
-def encode(vectors: Array, tokens: int, model: str, encoding_format: str | None) -> bytes:
+def _encode(vectors: Array, tokens: int, model: str, encoding_format: str | None) -> bytes:
     rows = (
         [base64.b64encode(x.tobytes()).decode() for x in vectors]
         if encoding_format == "base64"
