@@ -1,5 +1,6 @@
 """Winograd's convolution: every tile on odd shapes, and the tiles that layers get by themselves."""
 
+from itertools import product
 from unittest import mock
 
 import numpy as np
@@ -19,7 +20,7 @@ def any_tiles(monkeypatch):
         def choose(layer, output):
             rng = np.random.default_rng(seed)
             axes = map(tilings.tilings_of, layer.kernel, layer.strides, layer.dilations)
-            pairs = [*filter(tilings.is_accurate, tilings.product(*axes))]
+            pairs = [pair for pair in product(*axes) if tilings.is_accurate(layer, pair)]
             return pairs[rng.integers(len(pairs))]
 
         monkeypatch.setattr(convolver, "best_tilings", choose)

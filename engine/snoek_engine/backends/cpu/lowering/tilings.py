@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator
-from functools import lru_cache
+from functools import lru_cache, partial
 from itertools import product
 from typing import NamedTuple
 
@@ -12,6 +12,7 @@ from snoek_engine.backends.cpu.toom_cook import PAIRS, error_growth
 from snoek_engine.backends.planned.arena import rounded_up
 
 MOST_ERROR_GROWTH = 50  # about 1e-5 of a layer's largest output
+MOST_AUDIO_ERROR_GROWTH = 7  # in wide 1-D layers, whose errors a vocoder turns into shifts of phase
 # Times are counted in multiply-adds of one register.
 STORE_TIME = 4  # of a sum, when its product ends
 BYTE_TIME = 0.3  # of weights that come from memory, which hides behind the products
@@ -45,8 +46,10 @@ def tilings_of(size: int, stride: int, dilation: int) -> Iterator[Tiling]:
                 yield Tiling(points, outputs, taps, parts, phases, whole, stride, dilation)
 
 
-def is_accurate(pair: tuple[Tiling, ...]) -> bool:
-    return math.prod(error_growth(axis.points, axis.taps) for axis in pair) <= MOST_ERROR_GROWTH
+def is_accurate(layer: Layer, pair: tuple[Tiling, ...]) -> bool:
+    wide_audio = layer.kernel[0] == 1 and layer.depth > 128
+    most = MOST_AUDIO_ERROR_GROWTH if wide_audio else MOST_ERROR_GROWTH
+    return math.prod(error_growth(axis.points, axis.taps) for axis in pair) <= most
 
 
 def direct_time(layer: Layer, pixels: float) -> float:
@@ -90,6 +93,6 @@ def best_tilings(layer: Layer, output: tuple[int | None, ...]) -> tuple[Tiling, 
         return time + 4 * _weights(layer, *pair) * BYTE_PRICE
 
     pairs = product(*map(tilings_of, layer.kernel, layer.strides, layer.dilations))
-    y, x = min(filter(is_accurate, pairs), key=cost)
+    y, x = min(filter(partial(is_accurate, layer), pairs), key=cost)
     direct = direct_time(layer, math.prod(size or guess for size in output))
     return (y, x) if cost((y, x)) * LEAST_GAIN < direct else None
