@@ -47,7 +47,7 @@ class _InTurns(Values):
             assert entry is not None
             images = self._view(entry).shape[0]
             # A turn must be enough work for all the threads, and the turns must be equal.
-            least = -(-self._tape.threads // 2)
+            least = self._tape.threads
             turn = next((n for n in range(least, images) if images % n == 0), images)
             if turn < images:
                 self._compute_in_turns(members, start, entry, turn)

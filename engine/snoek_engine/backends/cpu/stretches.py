@@ -15,7 +15,7 @@ from snoek_engine.rewrites.editing import ACTIVATIONS
 # On operands of four axes, these keep the images of a batch apart.
 IMAGE_WISE = {"FusedConv", "MaxPool", "AveragePool", "Add", "Sub", "Mul", "Div", *ACTIVATIONS}
 LEAST_VALUES = 32 * 1024  # in each image that enters a stretch
-LEAST_PIXELS = 48
+LEAST_PIXELS = 400
 LEAST_NODES = 4  # fewer would not repay copying each image in and out
 
 

@@ -3,7 +3,7 @@
 Such code is a primitive: it goes straight to LLVM, which takes a fraction of numba's time.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 
 from llvmlite import ir
@@ -93,3 +93,18 @@ class Code:
             yield choice
             b.branch(end)
         b.position_at_end(end)
+
+    def apart(self, name: str, emit: Callable[..., None], *values: Value) -> None:
+        """Call `emit(code, *values)` as a function of its own, which is written once.
+
+        Among other cases, its preparations would be hoisted out and paid for by all of them.
+        """
+        kind = ir.FunctionType(ir.VoidType(), [value.type for value in values])
+        function = cgutils.get_or_insert_function(self.builder.module, kind, name)
+        if function.is_declaration:
+            function.linkage = "linkonce_odr"
+            function.attributes.add("noinline")
+            inner = ir.IRBuilder(function.append_basic_block())
+            emit(Code(inner), *function.args)
+            inner.ret_void()
+        self.builder.call(function, values)

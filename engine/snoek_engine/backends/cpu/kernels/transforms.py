@@ -5,6 +5,7 @@ point's, and the whole is repeated `repeats` times, a `hop` further each time.
 """
 
 from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -31,20 +32,44 @@ def _vectors(
         yield [code.load(start, (k, ends[0][1])) for k in range(points)], place, ends[1][1]
 
 
+def _forward(points: int, code: Code, *runs: Value) -> None:
+    """The rows of a pair differ only in the sign of every other term."""
+    rows, paired = input_transform(points), 2 * len(PAIRS[points])
+    for inputs, place, step in _vectors(code, points, *runs):
+        for k in range(0, paired, 2):
+            same = code.combine((rows[k] + rows[k + 1]) / 2, inputs)
+            opposite = code.combine((rows[k] - rows[k + 1]) / 2, inputs)
+            code.store(code.add(same, opposite), place, (k, step))
+            code.store(code.subtract(same, opposite), place, (k + 1, step))
+        for k in range(paired, points):
+            code.store(code.combine(rows[k], inputs), place, (k, step))
+
+
+def _backward(points: int, code: Code, outputs: Value, *runs: Value) -> None:
+    """The point 0 adds only to the first output, and infinity to the last."""
+    pairs, builder = np.array(PAIRS[points]), code.builder
+    for (*finite, infinite), place, step in _vectors(code, points, *runs):
+        halves = list(zip(finite[::2], finite[1::2], strict=False))
+        terms = [code.add(*x) for x in halves], [code.subtract(*x) for x in halves]
+        done = builder.append_basic_block()
+        for k in range(max(1, points - 1)):
+            output = code.combine(pairs**k, terms[k % 2])
+            if k == 0 and len(finite) % 2:
+                output = code.add(output, finite[-1])
+            with builder.if_then(builder.icmp_signed("==", outputs, outputs.type(k + 1))):
+                code.store(code.add(output, infinite), place, (k, step))
+                builder.branch(done)
+            code.store(output, place, (k, step))
+        builder.branch(done)
+        builder.position_at_end(done)
+
+
 @primitive(lambda points, source, target, count, repeats: types.void(INT, RUNS, RUNS, INT, INT))
 def forward(builder: Builder, _: Any, choice: Value, *runs: Value) -> None:
-    """From inputs to points. The rows of a pair differ only in the sign of every other term."""
+    """From inputs to points."""
     code = Code(builder)
     for points in code.cases(choice, PAIRS):
-        rows, paired = input_transform(points), 2 * len(PAIRS[points])
-        for inputs, place, step in _vectors(code, points, *runs):
-            for k in range(0, paired, 2):
-                same = code.combine((rows[k] + rows[k + 1]) / 2, inputs)
-                opposite = code.combine((rows[k] - rows[k + 1]) / 2, inputs)
-                code.store(code.add(same, opposite), place, (k, step))
-                code.store(code.subtract(same, opposite), place, (k + 1, step))
-            for k in range(paired, points):
-                code.store(code.combine(rows[k], inputs), place, (k, step))
+        code.apart(f"forward_{points}", partial(_forward, points), *runs)
 
 
 @primitive(
@@ -52,25 +77,11 @@ def forward(builder: Builder, _: Any, choice: Value, *runs: Value) -> None:
         INT, INT, RUNS, RUNS, INT, INT
     )
 )
-def backward(builder: Builder, _: Any, choice: Value, outputs: Value, *runs: Value) -> None:
-    """From products to outputs. The point 0 adds only to the first, and infinity to the last."""
+def backward(builder: Builder, _: Any, choice: Value, *runs: Value) -> None:
+    """From products to outputs."""
     code = Code(builder)
     for points in code.cases(choice, PAIRS):
-        pairs = np.array(PAIRS[points])
-        for (*finite, infinite), place, step in _vectors(code, points, *runs):
-            halves = list(zip(finite[::2], finite[1::2], strict=False))
-            terms = [code.add(*x) for x in halves], [code.subtract(*x) for x in halves]
-            done = builder.append_basic_block()
-            for k in range(max(1, points - 1)):
-                output = code.combine(pairs**k, terms[k % 2])
-                if k == 0 and len(finite) % 2:
-                    output = code.add(output, finite[-1])
-                with builder.if_then(builder.icmp_signed("==", outputs, outputs.type(k + 1))):
-                    code.store(code.add(output, infinite), place, (k, step))
-                    builder.branch(done)
-                code.store(output, place, (k, step))
-            builder.branch(done)
-            builder.position_at_end(done)
+        code.apart(f"backward_{points}", partial(_backward, points), *runs)
 
 
 @primitive(

@@ -42,16 +42,6 @@ class Block(NamedTuple):
     scratch: int
 
 
-@shared
-def _forward(points: int, source: Runs, target: Runs, count: int, repeats: int) -> None:
-    forward(points, source, target, count, repeats)
-
-
-@shared
-def _backward(axis: Tiling, source: Runs, target: Runs, count: int, repeats: int) -> None:
-    backward(axis.points, axis.outputs, source, target, count, repeats)
-
-
 @inline
 def _span(share: Share, block: int) -> Span:
     first = share.count * block // share.blocks
@@ -138,7 +128,7 @@ def _transform_rows(p: Winograd, b: Block) -> None:
                 _fetch(p, b, image, top, first + 4 * i * p.rows.step)
             if y.points > 1:
                 rows = first, p.rows.step, 0
-                _forward(y.points, rows, rows, pixels * p.source.channels, 1)
+                forward(y.points, rows, rows, pixels * p.source.channels, 1)
 
 
 @inline
@@ -154,7 +144,7 @@ def _transform_tiles(p: Winograd, b: Block, point: int) -> None:
                 for part in range(x.parts):
                     source = row + 4 * (offset * channels + part * x.taps * step)
                     target = tile + 4 * (run * x.parts + part) * count, p.planes.step, p.depth
-                    _forward(x.points, (source, step, hop), target, count, b.bands.size)
+                    forward(x.points, (source, step, hop), target, count, b.bands.size)
             tile += 4 * b.bands.size * p.depth
 
 
@@ -199,7 +189,7 @@ def _restore_tiles(p: Winograd, b: Block, point: int) -> None:
         row = _row(p, b, line, 0, point)
         for offset in range(x.dilation):
             target = row + 4 * offset * columns, step, x.outputs * step
-            _backward(x, (tile, p.planes.step, columns), target, columns, b.bands.size)
+            backward(x.points, x.outputs, (tile, p.planes.step, columns), target, columns, b.bands.size)
             tile += 4 * b.bands.size * columns
 
 
@@ -238,7 +228,7 @@ def _restore_rows(p: Winograd, b: Block) -> bool:
         first = _row(p, b, line, 0, 0)
         if y.points > 1:
             rows = first, p.rows.step, 0
-            _backward(y, rows, rows, pixels * b.panels.size * PANEL, 1)
+            backward(y.points, y.outputs, rows, rows, pixels * b.panels.size * PANEL, 1)
         for i in range(min(y.outputs, blocks(p.target.height - row, y.dilation))):
             pixel = (image * p.target.height + row + i * y.dilation) * p.target.width + left
             finite &= _finish(p, b, first + 4 * i * p.rows.step, pixel, pixels)
