@@ -61,6 +61,23 @@ def fused_conv(
     return _finish(conv(x, w, b, **geometry), residual, activation)
 
 
+@operator("ConvChain", domain=FUSED)
+def conv_chain(
+    x: Array,
+    w: Array,
+    b: Array | None,
+    residual: Array | None,
+    /,
+    *constants: Array | None,
+    earlier: tuple[dict[str, Any], ...],
+    **given: Any,
+) -> Array:
+    """A FusedConv after the `earlier` ones, whose weights and biases are `constants`."""
+    for own, bias, arguments in zip(constants[::2], constants[1::2], earlier, strict=True):
+        x = fused_conv(x, own, bias, None, **arguments)
+    return fused_conv(x, w, b, residual, **given)
+
+
 @operator("FusedAttention", domain=FUSED)
 def fused_attention(
     query: Array, key: Array, value: Array, mask: Array | None, /, *, scale: float, zero_nan: int

@@ -94,3 +94,10 @@ class Axis(NamedTuple):
     stride: int
     dilation: int
     before: int
+
+
+class Share(NamedTuple):
+    """`size` things in `blocks` blocks, whose sizes differ by one at most."""
+
+    size: int
+    blocks: int
