@@ -2,6 +2,7 @@
 
 import json
 import logging
+import os
 import sys
 from datetime import UTC, datetime
 from typing import Literal
@@ -19,6 +20,8 @@ def configure(form: Literal["text", "json"]) -> None:
     for handler in news, trouble:
         handler.setFormatter(_Json() if form == "json" else _Text())
     logging.basicConfig(handlers=[news, trouble], force=True)
+    # Or gRPC's core would write a line, in a form of its own, for each handshake that fails.
+    os.environ.setdefault("GRPC_VERBOSITY", "ERROR")
     logging.getLogger("grpc._cython.cygrpc").addFilter(_is_no_callers_leaving)
     logging.captureWarnings(True)
     logging.getLogger(visits.__name__).setLevel(logging.INFO)

@@ -4,6 +4,7 @@ import asyncio
 import re
 import signal
 from contextlib import closing
+from pathlib import Path
 
 import grpc
 import numpy as np
@@ -50,14 +51,14 @@ def metadata(key):
 def locked(tmp_path_factory):
     models = {name: MODELS[name] for name in ("add", "counter")}
     path = write_models(tmp_path_factory.mktemp("locked"), models)
-    options = "--admin-key", ADMIN, "--log-requests", "--backend", "reference"
+    options = "--admin-key", ADMIN, "--log-requests", "--backend", "reference", "--no-watch"
     with Server(path, *options, SNOEK_API_KEY=f"{ALICE}, {BOB}\r\n") as server:
         server.keep_reading()
         yield server
         assert server.stop(signal.SIGINT) == 0
-        assert server.errors == ""
+        assert "Traceback" not in server.errors
         assert "status=401" in server.whole_output()
-        assert "key-of" not in server.whole_output()
+        assert "key-of" not in server.whole_output() + server.errors
 
 
 def routes_of(app):
@@ -233,6 +234,23 @@ def test_only_the_admin_key_loads_and_unloads(locked, server, verb):
     assert "got an API key" in refusal(locked.http.post(path, headers=bearer(ALICE)), 403)
     assert "nope" in refusal(locked.http.post(path, headers=bearer(ADMIN)), 404)
     assert "--admin-key" in refusal(server.http.post(path, headers=bearer(ADMIN)), 403)
+
+
+def test_a_model_comes_and_goes_with_its_metrics_and_no_reply_shows_a_path(locked):
+    def ask(path, method="POST"):
+        return locked.http.request(method, path, headers=bearer(ADMIN))
+
+    folder = Path(locked.process.args[2])
+    path = write_model(folder / "guest/1/model.onnx")
+    assert ask("/v2/repository/models/guest/load").is_success
+    assert 'model="guest"' in ask("/metrics", "GET").text
+    assert ask("/v2/repository/models/guest/unload").is_success
+    assert 'model="guest"' not in ask("/metrics", "GET").text
+    path.write_bytes(path.read_bytes()[:40])
+    for reply in map(ask, ["/v2/repository/models/guest/load", "/v2/repository/index"]):
+        assert "model.onnx" in reply.text
+        assert folder.name not in reply.text
+        assert "Traceback" not in reply.text
 
 
 def test_an_admin_key_alone_leaves_inference_open():

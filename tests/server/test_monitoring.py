@@ -290,6 +290,33 @@ def test_the_callers_choice_not_to_sample_is_kept(observed):
     assert not any(attributes(x).get("snoek.request_id") == "unsampled" for x in observed[1])
 
 
+FAULTY = """
+from snoek_proto import TensorsInfo
+
+inputs = outputs = TensorsInfo()
+inputs.add("FP32", ["N"], "x")
+
+
+def infer(inputs):
+    open(__file__ + ".missing")
+"""
+
+
+def test_a_fault_is_logged_under_its_requests_id_and_not_shown(tmp_path):
+    (tmp_path / "odd").mkdir()
+    (tmp_path / "odd/model.py").write_text(FAULTY)
+    with Server(tmp_path, "--allow-python", "--log-format", "json") as server:
+        for id in ("first", "second"):
+            reply = post(server, "odd", "infer", ONE, {"x-request-id": id})
+            assert reply.status_code == 500
+            assert str(tmp_path) not in reply.text
+        assert "model.py.missing" in server.errors
+        assert [json.loads(x)["request_id"] for x in server.errors.splitlines()] == [
+            "first",
+            "second",
+        ]
+
+
 def test_a_failure_to_start_is_json_too(tmp_path):
     assert (
         "No such file" in json.loads(refusal(tmp_path / "nope", "--log-format", "JSON"))["message"]

@@ -19,7 +19,7 @@ from tests.server.test_rest import ECHO, LENGTH, binary, request, tensor
 
 def test_the_page_needs_no_other_site(server):
     page = server.http.get("/docs").text
-    links = re.findall(r"""(?:src=|href=|url: )["']([^"']+)""", page)
+    links = re.findall(r"""(?:src=|href=|fetch\()["']([^"']+)""", page)
     assert len(links) == 4
     for link in links:
         assert link.startswith("/")

@@ -223,6 +223,8 @@ BAD_BODIES = {
     "cut short": (request()[:-5], "Invalid JSON"),
     "not UTF-8": (b'{"id": "\xff", "inputs": []}', "Invalid JSON"),
     "bottomless": (b'{"inputs": [{"data": ' + b"[" * 100_000, "Invalid JSON"),
+    "overflow": (b'{"inputs": {"x": [[1e999, 0]]}}', "beyond the range"),
+    "overflow beside infinity": (b'{"inputs": {"x": [[Infinity, -1E+400]]}}', "beyond the range"),
     "a list": (b"[]", "Expected `object`, got `array`"),
     "inputs as object": (request(inputs={}), "Missing input 'x'"),
     "inputs as text": (request(inputs="x"), "got `str` - at `$.inputs`"),

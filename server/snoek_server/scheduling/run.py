@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from queue import SimpleQueue
 
 from snoek_engine import BatchingPool, Pause
+from snoek_server.caller import Caller, acting_for
 from snoek_server.media.running import run_together
 from snoek_server.repository.served import Pool
 from snoek_server.scheduling.job import Job, Outputs
@@ -60,7 +61,9 @@ class Run:
         """In a worker's thread. Gives no outcomes if it is abandoned."""
         start = time.thread_time()
         try:
-            return compute(pool, self.jobs, self._pause)
+            # What a Python model logs, and the models that it calls, belong to its one request.
+            with acting_for(self.jobs[0].caller if len(self.jobs) == 1 else Caller()):
+                return compute(pool, self.jobs, self._pause)
         except _Abandoned:
             return []
         finally:
