@@ -149,8 +149,8 @@ class Tickets:
         if not seconds >= 0:
             raise InvalidInput(f"'wait' needs a number of seconds from 0 up, got {seconds}.")
         owned = partial(self._owned, id, current_owner())
-        if not seconds:
-            return await self._store.run(owned)
+        if (ticket := await self._store.run(owned)).ended or not seconds:
+            return ticket
 
         def awaited(tx: Transaction) -> Ticket:
             if (ticket := owned(tx)).guessed and ticket.state is TicketState.QUEUED:

@@ -12,8 +12,8 @@ T = TypeVar("T")
 class MemoryStore(Store):
     def __init__(self) -> None:
         super().__init__()
-        self._records: dict[str, Any] = {}
-        self._charges: dict[str, tuple[str, int, asyncio.TimerHandle | None]] = {}
+        # The record, its budget's name, its size, and what ends it.
+        self._entries: dict[str, tuple[Any, str, int, asyncio.TimerHandle | None]] = {}
 
     async def run(self, rule: Callable[[Transaction], T], line: str = "") -> T:
         return rule(self)
@@ -25,10 +25,10 @@ class MemoryStore(Store):
             raise RuntimeError("Only the store may be awaited.")
 
     def perishable(self, prefix: str) -> int:
-        return sum(key.startswith(prefix) for key in self._records)
+        return sum(key.startswith(prefix) for key in self._entries)
 
     def get(self, key: str, kind: type[T]) -> T | None:
-        return self._records.get(key)
+        return entry[0] if (entry := self._entries.get(key)) else None
 
     def has_room(self, budget: Budget, size: int) -> bool:
         return self._used.get(budget.name, 0) + size <= budget.limit
@@ -38,17 +38,19 @@ class MemoryStore(Store):
         timer = None
         if expires:
             timer = asyncio.get_running_loop().call_later(budget.seconds, self.delete, key)
-        self._records[key], self._charges[key] = record, (budget.name, size, timer)
+        self._entries[key] = record, budget.name, size, timer
         self._used[budget.name] = self._used.get(budget.name, 0) + size
 
     def delete(self, key: str) -> None:
-        if self._records.pop(key, None) is not None:
-            budget, size, timer = self._charges.pop(key)
+        if entry := self._entries.pop(key, None):
+            _, budget, size, timer = entry
             self._used[budget] -= size
             if timer is not None:
                 timer.cancel()
-            self.notify(budget)
-        self.notify(key)
+            if budget in self._watchers:
+                self.notify(budget)
+        if key in self._watchers:
+            self.notify(key)
 
     signal = Store.notify
 

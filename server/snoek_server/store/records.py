@@ -40,7 +40,7 @@ class Ticket(msgspec.Struct, frozen=True):
 
     @property
     def ended(self) -> bool:
-        return self.state in (TicketState.DONE, TicketState.FAILED)
+        return self.result is not None or self.failure is not None
 
     def reply(self) -> InferReply | None:
         """None until it has ended. Raises the error of a run that failed."""
