@@ -1,13 +1,14 @@
 # Every target installs what it needs into $(VENV) first.
 PYTHON ?= python3
 VENV ?= .venv
+RAY_VENV ?= $(VENV)/ray
 MODELS ?= examples/models
 
 BIN = $(VENV)/bin
 INSTALL = $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable
 TESTED_CUDA = cuda-toolkit==13.0.2 cupy-cuda13x==14.2.0 nvidia-cudnn-cu13==9.19.0.56
 
-.PHONY: serve test lint format benchmark benchmark-serving corpus gpu clients proto constraints
+.PHONY: serve test lint format benchmark benchmark-serving corpus gpu clients image-check ray-check proto constraints
 
 serve: $(VENV)/.installed
 	$(BIN)/snoek serve "$(MODELS)"
@@ -49,6 +50,14 @@ clients: $(VENV)/.installed-dev
 	$(BIN)/python -m tests.clients.install
 	$(BIN)/python -m pytest tests/clients
 
+# The Dockerfile's own commands, without a Docker engine. It needs root and bubblewrap.
+image-check: $(VENV)/.installed-dev
+	$(BIN)/python -m pytest tests/deploy/check_image.py
+
+# The Ray Serve application on a cluster of two nodes, in an environment of its own.
+ray-check: $(RAY_VENV)/.installed-ray
+	$(RAY_VENV)/bin/python -m pytest tests/deploy/check_ray.py
+
 # After a change to inference.proto.
 proto: $(VENV)/.installed-dev
 	$(BIN)/python proto/generate.py
@@ -67,4 +76,10 @@ $(VENV)/.installed: pyproject.toml constraints.txt | $(BIN)/pip
 
 $(VENV)/.installed-dev: pyproject.toml constraints.txt | $(BIN)/pip
 	$(INSTALL) ".[dev]"
+	touch $@
+
+$(RAY_VENV)/.installed-ray: pyproject.toml constraints.txt
+	$(PYTHON) -m venv $(RAY_VENV)
+	$(RAY_VENV)/bin/python -m pip install --quiet --constraint constraints.txt \
+	  --editable ".[ray,redis]" "ray==2.61.0" "tritonclient[http]" httpx pytest
 	touch $@

@@ -1,5 +1,6 @@
 """The `snoek` command."""
 
+from collections.abc import Sequence
 from functools import wraps
 from pathlib import Path
 from typing import Annotated, Any
@@ -24,8 +25,22 @@ def snoek() -> None:
     """An inference server for ONNX models."""
 
 
-@app.command(context_settings={"auto_envvar_prefix": "SNOEK"})
-@wraps(Settings, assigned=["__annotations__"], updated=[])  # its fields are the options
+_FROM_VARIABLES = {"auto_envvar_prefix": "SNOEK"}
+_with_settings = wraps(Settings, assigned=["__annotations__"], updated=[])  # each is an option
+
+
+def settings_from(arguments: Sequence[str]) -> Settings:
+    """What `snoek serve` makes of these arguments, and of the SNOEK_* variables."""
+    parser = typer.Typer(add_completion=False)
+    parser.command("serve", context_settings=_FROM_VARIABLES)(
+        _with_settings(lambda **x: Settings(**x))
+    )
+    settings: Settings = typer.main.get_command(parser).main(arguments, standalone_mode=False)
+    return settings
+
+
+@app.command(context_settings=_FROM_VARIABLES)
+@_with_settings
 def serve(**options: Any) -> None:
     """Serve models over REST and gRPC."""
     from snoek_server.server import run  # slow to import, and --help should not wait for it

@@ -3,6 +3,8 @@
 import asyncio
 import os
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import uvloop
@@ -11,14 +13,14 @@ from threadpoolctl import threadpool_limits
 from snoek_engine import available_cores
 from snoek_server import logs, stopping
 from snoek_server.backends import Hardware
-from snoek_server.repository import Repository
+from snoek_server.probes import open_probes
 from snoek_server.repository.starting import load_all, open_repository
 from snoek_server.repository.watching import watching
 from snoek_server.scheduling.scheduler import Scheduler
 from snoek_server.sequences import Sequences
 from snoek_server.service import Service
 from snoek_server.settings import Settings
-from snoek_server.store import open_store
+from snoek_server.store import Store, open_store
 from snoek_server.terminal import say
 from snoek_server.tickets import Tickets
 from snoek_server.transports import open_transports
@@ -30,27 +32,42 @@ _SWITCH_SECONDS = 0.0005
 def run(settings: Settings) -> None:
     """Serve until SIGINT or SIGTERM. Raises a SnoekError if the server cannot start."""
     logs.configure(settings.log_format)
-    # The scheduler owns the cores; numpy's BLAS would start as many threads again for each run.
-    with threadpool_limits(1, "blas"):
-        sys.setswitchinterval(_SWITCH_SECONDS)
-        threads = settings.threads or available_cores()
-        hardware = Hardware.find(settings.backend, threads, settings.precision)
-        repository = open_repository(settings, hardware)  # here, Ctrl+C can end a download
+    with tuned():
+        threads, store = settings.threads or available_cores(), open_store(settings)
+        service, scheduler = assemble(settings, store, threads)  # here, Ctrl+C can end a download
         try:
-            uvloop.run(_serve(settings, repository, threads))
+            uvloop.run(_serve(settings, service, scheduler, store, threads))
         finally:
             stopping.end_children()
 
 
-async def _serve(settings: Settings, repository: Repository, threads: int) -> None:
-    scheduler = Scheduler(threads)
-    store = open_store(settings)
+@contextmanager
+def tuned() -> Iterator[None]:
+    # The scheduler owns the cores; numpy's BLAS would start as many threads again for each run.
+    with threadpool_limits(1, "blas"):
+        sys.setswitchinterval(_SWITCH_SECONDS)
+        yield
+
+
+def assemble(settings: Settings, store: Store, threads: int) -> tuple[Service, Scheduler]:
+    hardware = Hardware.find(settings.backend, threads, settings.precision)
+    repository, scheduler = open_repository(settings, hardware), Scheduler(threads)
     sequences = Sequences(store, settings.sequence_seconds, settings.sequence_bytes)
     tickets = Tickets(sequences, settings.ticket_seconds, settings.ticket_bytes)
-    service = Service(repository, scheduler, tickets, sequences)
+    return Service(repository, scheduler, tickets, sequences), scheduler
+
+
+async def _serve(
+    settings: Settings, service: Service, scheduler: Scheduler, store: Store, threads: int
+) -> None:
+    repository = service.repository
     stop = stopping.stop_signal()
 
-    async with store.connected(), open_transports(service, settings) as transports:
+    async with (
+        store.connected(),
+        open_transports(service, settings) as transports,
+        open_probes(settings, service.server_ready),
+    ):
         loading = asyncio.create_task(load_all(repository, transports.base_url))
         either: list[asyncio.Future[Any]] = [loading, stop]
         await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)

@@ -37,6 +37,10 @@ class Settings:
     host: Annotated[str, Option(help="The address to listen on.")] = "127.0.0.1"
     http_port: Annotated[int, Option(min=0, max=65535, help="0 picks a free port.")] = 8000
     grpc_port: Annotated[int, Option(min=0, max=65535, help="0 picks a free port.")] = 8001
+    probe_port: Annotated[
+        int | None,
+        Option(min=0, max=65535, help="A port for the health checks alone, which never has TLS."),
+    ] = None
 
     # Models
     name: Annotated[

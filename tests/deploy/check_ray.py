@@ -1,0 +1,138 @@
+"""deploy/ray/serve.yaml on a local cluster of two nodes: `make ray-check`."""
+
+import os
+import secrets
+import subprocess
+import sys
+import tempfile
+from contextlib import suppress
+from pathlib import Path
+from types import SimpleNamespace
+from unittest import mock
+
+import httpx
+import psutil
+import pytest
+import tritonclient.http as triton
+import yaml
+
+from tests.deploy.files import DEPLOY
+from tests.server.harness import PATIENCE
+from tests.server.scheduled import (
+    MODELS,
+    data,
+    floats,
+    post,
+    submit,
+    together,
+    until,
+    write_models,
+)
+from tests.server.stores import Valkey, free_port
+
+KEY = "the-key"
+HEADERS = {"Authorization": f"Bearer {KEY}"}
+
+# Ray reads these as it is imported.
+os.environ |= {
+    # Use loopback. Ray would find its address by connecting to a public name server.
+    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
+    "RAY_USAGE_STATS_ENABLED": "0",
+    "RAY_AUTH_TOKEN": secrets.token_hex(),
+    "no_proxy": "*",
+}
+
+
+@pytest.fixture(scope="module")
+def site(tmp_path_factory):
+    from ray._private.node import Node
+    from ray.cluster_utils import Cluster
+
+    models = {"add": MODELS["add"], "counter": MODELS["counter"]}
+    models["late"] = MODELS["add"][0], "window_ms = 2000"
+    configuration = yaml.safe_load((DEPLOY / "ray/serve.yaml").read_text())
+    configuration["http_options"]["port"] = port = free_port()
+    folder = write_models(tmp_path_factory.mktemp("models"), models)
+    configuration["applications"][0]["args"]["serve"] = [str(folder), "--takeover-seconds", 2]
+    (file := tmp_path_factory.mktemp("ray") / "serve.yaml").write_text(yaml.dump(configuration))
+
+    with (
+        Valkey(tmp_path_factory.mktemp("store")) as valkey,
+        tempfile.TemporaryDirectory() as scratch,  # short, for the names of its sockets
+        mock.patch.dict(
+            os.environ, SNOEK_API_KEY=KEY, SNOEK_STORE=valkey.new_url(), RAY_TMPDIR=scratch
+        ),
+        # Even with the dashboard and usage stats off, that process asks for cloud metadata.
+        mock.patch.object(Node, "start_api_server"),
+        httpx.Client(
+            base_url=f"http://127.0.0.1:{port}", headers=HEADERS, timeout=PATIENCE
+        ) as http,
+    ):
+        cluster = Cluster()
+        try:
+            for _ in range(2):
+                cluster.add_node(
+                    node_ip_address="127.0.0.1", include_dashboard=False, no_monitor=True
+                )
+            serve = Path(sys.executable).with_name("serve")
+            command = [serve, "run", "--non-blocking", "--address", cluster.address, file]
+            subprocess.run(command, check=True, timeout=PATIENCE)
+            until(lambda: len(replicas()) == 2 and http.get("/v2/health/ready").is_success)
+            yield SimpleNamespace(http=http, address=f"127.0.0.1:{port}")
+        finally:
+            started = [x for x in psutil.Process().children(True) if x.pid != valkey.process.pid]
+            cluster.shutdown()
+            for process in started:
+                with suppress(psutil.NoSuchProcess):
+                    process.kill()
+            psutil.wait_procs(started, timeout=10)
+
+
+def replicas():
+    def is_replica(process):
+        with suppress(psutil.NoSuchProcess):
+            return "".join(process.cmdline()).startswith("ray::ServeReplica")
+
+    return list(filter(is_replica, psutil.Process().children(recursive=True)))
+
+
+def infer(site, model, number, **more):
+    tensor = triton.InferInput("x", [1], "FP32").set_data_from_numpy(floats(number))
+    with triton.InferenceServerClient(site.address, network_timeout=PATIENCE) as client:
+        result = client.infer(model, [tensor], headers=HEADERS, **more)
+    return result.as_numpy("y" if model == "add" else "s_next").item()
+
+
+def test_it_answers_tritonclient_from_two_nodes_on_loopback(site):
+    with triton.InferenceServerClient(site.address) as client:
+        assert client.is_server_ready()
+        assert client.get_model_metadata("add", headers=HEADERS)["inputs"][0]["name"] == "x"
+        with pytest.raises(triton.InferenceServerException, match="401"):
+            client.get_model_metadata("add")
+    assert together(lambda n: infer(site, "add", n), range(16)) == list(range(1, 17))
+    steps = [infer(site, "counter", 1, sequence_id=1, sequence_start=not n) for n in range(10)]
+    assert steps == list(range(1, 11))
+
+    assert len({replica.ppid() for replica in replicas()}) == 2  # each node has its own raylet
+    sockets = [x for child in psutil.Process().children(True) for x in child.net_connections()]
+    assert {x.laddr.ip for x in sockets} <= {"127.0.0.1", "::1", "::ffff:127.0.0.1"}
+
+
+def test_it_survives_the_loss_of_a_replica_with_every_ticket(site):
+    assert infer(site, "counter", 5, sequence_id=2, sequence_start=True) == 5
+    tickets = together(lambda n: submit(site, "late", {"x": floats(n)}), range(20))
+    (lost := replicas()[0]).kill()
+    until(lambda: lost not in replicas())
+
+    def answer(call):  # what was sent to the dead replica before Ray noticed gets a 500
+        for _ in range(20):
+            if (reply := call()).status_code != 500:
+                break
+        return data(reply)
+
+    for number, ticket in enumerate(tickets):
+        assert answer(lambda path=ticket: site.http.get(f"{path}?wait=60")) == {"y": [number + 1]}
+    assert answer(lambda: post(site, "add", "infer", {"x": floats(1)})) == {"y": [2]}
+    assert infer(site, "counter", 7, sequence_id=2) == 12
+    until(lambda: len(replicas()) == 2)
+    assert together(lambda n: infer(site, "add", n), range(16)) == list(range(1, 17))
