@@ -15,6 +15,7 @@ from snoek_server.repository.live import Repository
 
 QUIET_SECONDS = 0.3  # for which a model's files must not change, before they are read
 POLL_SECONDS = 15  # network file systems, and links to other places, tell of no change
+_LOGS = ".log", ".out", ".jsonl"  # which never rest, and each look visits every model
 
 _log = logging.getLogger(__name__)
 
@@ -65,7 +66,7 @@ def _listen(path: Path, stir: Callable[[], object], stop: threading.Event) -> No
         for changes in watchfiles.watch(
             path if is_folder else path.absolute().parent,
             recursive=is_folder,
-            watch_filter=None,
+            watch_filter=lambda _, changed: not changed.endswith(_LOGS),
             debounce=300,
             step=100,
             stop_event=stop,
