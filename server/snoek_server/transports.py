@@ -11,6 +11,7 @@ from snoek_server.http_body import Bodies
 from snoek_server.http_gate import Gate, guarded
 from snoek_server.http_server import HttpServer
 from snoek_server.keys import Keys
+from snoek_server.logs import RequestLog
 from snoek_server.origins import Origins
 from snoek_server.rest_api import create_app
 from snoek_server.service import Service
@@ -89,4 +90,5 @@ def _observer(settings: Settings, stack: AsyncExitStack) -> Observer | None:
 
         stack.callback((tracer := Tracer(settings.otlp_endpoint)).close)
     logs = settings.log_format == "json" if settings.log_requests is None else settings.log_requests
-    return Observer(logs=logs, tracer=tracer) if logs or tracer else None
+    log = RequestLog(settings.log_format) if logs else None
+    return Observer(log, tracer) if log or tracer else None

@@ -1,11 +1,12 @@
 """Follow a request from its arrival to its end, for the log and for traces."""
 
-import logging
 import os
 import re
 import time
 from collections.abc import Mapping
 from typing import TYPE_CHECKING
+
+from snoek_server.logs import RequestLog
 
 if TYPE_CHECKING:
     from snoek_server.tracing import Trace, Tracer
@@ -18,12 +19,10 @@ _MAX_TEXT = 256  # of anything that a caller chose
 _CALLER_LEFT = 499  # as nginx has it
 _OUR_FAULTS = {"DEADLINE_EXCEEDED", "INTERNAL", "UNAVAILABLE", "UNKNOWN"}
 
-_log = logging.getLogger(__name__)
-
 
 class Observer:
-    def __init__(self, *, logs: bool, tracer: "Tracer | None") -> None:
-        self._logs, self._tracer = logs, tracer
+    def __init__(self, log: RequestLog | None, tracer: "Tracer | None") -> None:
+        self._log, self._tracer = log, tracer
 
     def http(
         self,
@@ -43,11 +42,11 @@ class Observer:
         self, method: str, path: str, headers: Mapping[str, str], client: str, owner: str
     ) -> "Visit | None":
         trace = self._tracer.begin(method, headers) if self._tracer else None
-        if not (trace or self._logs):
+        if not (trace or self._log):
             return None
         given = headers.get(ID_HEADER, "")
         id = given if _ID.fullmatch(given) else os.urandom(16).hex()
-        return Visit(id, method, path[:_MAX_TEXT], client, owner, trace, self._logs)
+        return Visit(id, method, path[:_MAX_TEXT], client, owner, trace, self._log)
 
 
 class Visit:
@@ -61,9 +60,9 @@ class Visit:
         client: str,
         owner: str,
         trace: "Trace | None",
-        logs: bool,
+        log: RequestLog | None,
     ) -> None:
-        self.id, self._trace, self._logs = id, trace, logs
+        self.id, self._trace, self._log = id, trace, log
         self._method, self._path, self._client, self._key = method, path, client, owner[:8]
         self._began = time.monotonic()
         self.ids = {"request_id": id, **({"trace_id": trace.id} if trace else {})}
@@ -127,9 +126,9 @@ class Visit:
         )
 
     def _write(self, event: str, **fields: object) -> None:
-        if self._logs:
-            _log.info(event, extra={"fields": self.ids | fields})
+        if self._log:
+            self._log.add(event, self.ids | fields)
 
 
 def _milliseconds(seconds: float) -> float:
-    return round(seconds * 1000, 3)
+    return int(seconds * 1e6) / 1000
