@@ -322,6 +322,9 @@ def test_a_sequence_belongs_to_its_key(locked):
 def test_leaving_loopback_takes_more_than_an_admin_key(tmp_path):
     model = write_model(tmp_path / "echo.onnx")
     assert "--api-key" in refusal_to_start(model, "--host", "0.0.0.0", "--admin-key", ADMIN)
+    with Server(model, "--host", "0.0.0.0", "--api-key", BOB, wait=False) as server:
+        url = server.url.replace("0.0.0.0", "127.0.0.1")
+        assert server.http.get(f"{url}/v2").status_code == 401
 
 
 BROWSER = {"user-agent": "Mozilla/5.0 (X11; Linux x86_64; rv:140.0) Gecko/20100101 Firefox/140.0"}
