@@ -10,7 +10,7 @@ import numpy as np
 import onnx_ir as ir
 
 from snoek_engine.operators import Array, attributes, definition
-from snoek_engine.operators.limits import check_operands, check_size, limited, start_counting
+from snoek_engine.operators.limits import check_operands, limited, start_counting
 from snoek_proto import InvalidInput
 
 # Yields the share of the work that is done at each pause, always below 1, and returns the outputs.
@@ -86,7 +86,7 @@ class HostStep(Step):
 
     def run(self, arrays: list[Any], workspace: Any) -> list[Array]:
         if not self.bodies:
-            return self.evaluate(arrays, workspace.limit)
+            return limited(workspace.limit, self._call, arrays, workspace.limit, self._attributes)
         return limited(workspace.limit, self._run_with_bodies, arrays, workspace)
 
     def _run_with_bodies(self, arrays: list[Any], workspace: Any) -> list[Array]:
@@ -102,13 +102,17 @@ class HostStep(Step):
         try:
             check_operands(arrays)
             made = self._function(*arrays, **named)
-            results = made[: len(self.outputs)] if isinstance(made, tuple | list) else [made]
-            results = [np.asarray(x) if isinstance(x, np.generic) else x for x in results]
+            if type(made) is np.ndarray:  # as it nearly always is
+                results = [made]
+            else:
+                parts = made[: len(self.outputs)] if isinstance(made, tuple | list) else [made]
+                results = [np.asarray(x) if isinstance(x, np.generic) else x for x in parts]
             for i in self._rounded:  # beside a Python float, bfloat16 turns into float32
                 if results[i].dtype.kind == "f":
                     results[i] = results[i].astype(ir.DataType.BFLOAT16.numpy())
             for result in results:
-                check_size(result.nbytes)  # a view costs nothing only until it is copied
+                if result.nbytes > limit:  # a view costs nothing only until it is copied
+                    raise MemoryError
         except MemoryError as error:
             reason = f"An array needs over the bytes allowed or free; the limit is {limit:,}"
             raise rejection(self.label, arrays, MemoryError(reason)) from error
@@ -165,8 +169,9 @@ class Program:
     def run(self, inputs: list[Array], workspace: Any) -> list[Array]:
         """The graph's outputs, as arrays that share memory with nothing else."""
         slots: list[Any] = inputs + self._initial
+        read = slots.__getitem__
         for step, reads, writes, dead in self._wiring:
-            _keep(slots, step.run([slots[slot] for slot in reads], workspace), writes, dead)
+            _keep(slots, step.run([*map(read, reads)], workspace), writes, dead)
         return self._outputs(slots)
 
     def for_one_form(self) -> Run:

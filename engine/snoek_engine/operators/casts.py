@@ -107,15 +107,15 @@ def bit_cast(x: Array, /, *, to: int) -> Array:
 def admit(x: Array, /, *, to: int) -> Array:
     """An input in the type that the model declares, which must hold it exactly."""
     if to == ir.DataType.STRING:
-        return each(_text, x)
+        return each(as_text, x)
     y = x.astype(ir.DataType(to).numpy())
     if (changed := x[(y.astype(x.dtype) != x) & ~(np.isnan(x) & np.isnan(y))]).size:
         raise ValueError(f"the input needs values that {ir.DataType(to)} holds, got {changed[0]}")
     return y
 
 
-def _text(element: object) -> str:
-    if not isinstance(element, bytes | str):
+def as_text(element: object) -> str:
+    if not isinstance(element, (bytes, str)):
         raise ValueError(f"the input needs strings, got {type(element).__name__}")
     return element if isinstance(element, str) else element.decode()
 

@@ -21,6 +21,7 @@ from snoek_engine.operators.registry import Array, dims, namespace, operator, sa
 from snoek_proto.errors import InvalidInput
 
 Reduction: TypeAlias = Literal["none", "add", "mul", "max", "min", "mean"]
+FEW = 64  # values that Python looks through in less time than numpy needs to start
 UFUNCS = {"add": "add", "mul": "multiply", "max": "maximum", "min": "minimum"}
 
 
@@ -29,7 +30,8 @@ def check_indices(indices: Array, size: int, *, negative: bool = True) -> None:
     if not indices.size:
         return
     least = -size if negative else 0
-    for index in (int(indices.max()), int(indices.min())):
+    few = indices.ravel().tolist() if indices.size <= FEW else None
+    for index in (max(few), min(few)) if few else (int(indices.max()), int(indices.min())):
         if not least <= index < size:
             valid = f"indices must be from {least} to {size - 1}" if size else "the axis is empty"
             raise InvalidInput(f"index {index} is out of range; {valid}")

@@ -64,11 +64,11 @@ _bytes: ContextVar[int] = ContextVar("bytes")
 _iterations: ContextVar[_Iterations] = ContextVar("iterations")
 
 
-def limited(limit: int, function: Callable[..., Result], /, *operands: Any, **named: Any) -> Result:
+def limited(limit: int, function: Callable[..., Result], /, *operands: Any) -> Result:
     """Call with floating-point warnings off, and MemoryError for any array over `limit` bytes."""
     if _bytes.get(None) == limit:  # in the body of a loop, whose count goes on
-        return function(*operands, **named)
-    return _context(limit).copy().run(function, *operands, **named)
+        return function(*operands)
+    return _context(limit).copy().run(function, *operands)
 
 
 def check_size(size: int) -> None:

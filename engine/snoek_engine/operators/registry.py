@@ -78,7 +78,7 @@ def operator(
 
 def namespace(array: Array) -> Any:
     """numpy or CuPy, whichever holds this array."""
-    if isinstance(array, np.ndarray | np.generic):
+    if isinstance(array, (np.ndarray, np.generic)):
         return np
     return inspect.getmodule(type(array))
 

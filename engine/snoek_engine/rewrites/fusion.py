@@ -8,6 +8,7 @@ from snoek_engine.rewrites.editing import Rule, apply_rules
 from snoek_engine.rewrites.halves import widen_halves
 from snoek_engine.rewrites.loops import expose_weights
 from snoek_engine.rewrites.quantized import carry_as_levels
+from snoek_engine.rewrites.texts import fuse_texts
 
 # Patterns come first: a layer would swallow the arithmetic at their edges.
 PASSES: list[list[Rule]] = [
@@ -30,6 +31,7 @@ def fuse(graph: ir.Graph) -> ir.Graph:
     """A copy of the graph in which float32 nodes are fused. Weights are shared where unchanged."""
     graph = graph.clone()
     expose_weights(graph)
+    fuse_texts(graph)
     widen_halves(graph)
     carry_as_levels(graph)
     for rules in PASSES:

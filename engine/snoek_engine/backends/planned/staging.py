@@ -51,13 +51,16 @@ class Staging:
         given: list[ir.Value],
         results: list[ir.Value],
     ) -> Program:
-        """Even stages are segments and odd ones host steps. Each node takes the earliest it can."""
+        """Even stages are segments and odd ones host steps. Each node takes the earliest it can.
+
+        That is -1 for a host step on the inputs, so that no segment has to end for it.
+        """
         stages: defaultdict[int, list[Member]] = defaultdict(list)
         stage_of: dict[ir.Value, int] = {}
         last_stage = dict.fromkeys(results, sys.maxsize)
         for member in members:
             read = operands(member.node)
-            stage = max((stage_of.get(value, 0) for value in read), default=0)
+            stage = max((stage_of.get(value, -1) for value in read), default=-1)
             if member.lowered or member.node.outputs[0] in sizes:
                 # A size that a kernel computes is known only once its segment has run.
                 waits = (stage_of[v] + 1 for v in member.sizes if v in stage_of and v not in sizes)

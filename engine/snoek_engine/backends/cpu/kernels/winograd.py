@@ -189,7 +189,9 @@ def _restore_tiles(p: Winograd, b: Block, point: int) -> None:
         row = _row(p, b, line, 0, point)
         for offset in range(x.dilation):
             target = row + 4 * offset * columns, step, x.outputs * step
-            backward(x.points, x.outputs, (tile, p.planes.step, columns), target, columns, b.bands.size)
+            backward(
+                x.points, x.outputs, (tile, p.planes.step, columns), target, columns, b.bands.size
+            )
             tile += 4 * b.bands.size * columns
 
 

@@ -1,0 +1,65 @@
+"""TfIdfVectorizer's pool of n-grams, as tables to count with."""
+
+from collections.abc import Iterable, Sequence
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+
+from snoek_engine.operators.registry import Array
+
+
+class Grams:
+    def __init__(
+        self,
+        *,
+        max_gram_length: int,
+        max_skip_count: int,
+        min_gram_length: int,
+        mode: str,
+        ngram_counts: Sequence[int],
+        ngram_indexes: Sequence[int],
+        pool_int64s: Sequence[int],
+        pool_strings: Sequence[str],
+        weights: Sequence[float],
+    ) -> None:
+        self.words: Sequence[Any] = pool_strings or pool_int64s
+        spans = enumerate(pairwise([*ngram_counts, len(self.words)]), 1)
+        runs = {n: self.words[start:stop] for n, (start, stop) in spans if start < stop}
+        whole = runs and not any(len(run) % n for n, run in runs.items())
+        if not whole or sum(len(run) // n for n, run in runs.items()) != len(ngram_indexes):
+            raise ValueError("ngram_indexes needs one value for each n-gram of the pool")
+        numbers = (column + 1 for column in ngram_indexes)  # so that only a miss is false
+        tables = {
+            n: dict(
+                zip(run if n == 1 else zip(*[iter(run)] * n, strict=True), numbers, strict=False)
+            )
+            for n, run in runs.items()
+        }
+        self._tables = [x for x in tables.items() if min_gram_length <= x[0] <= max_gram_length]
+        self._farthest, self._once = max_skip_count + 1, mode == "IDF"
+        self.width, self._weights = max(ngram_indexes) + 1, None
+        if mode != "TF" and weights:
+            self._weights = np.zeros(self.width, np.float32)
+            self._weights[list(ngram_indexes)] = weights
+
+    def count(self, rows: Iterable[list[Any]], height: int) -> Array:
+        y = np.zeros((height, self.width), np.float32)
+        cells: Any = y.ravel().data
+        before = -1
+        for words in rows:
+            for length, table in self._tables:
+                for grams in (words,) if length == 1 else self._of_length(length, words):
+                    for number in filter(None, map(table.get, grams)):
+                        cells[before + number] += 1
+            before += self.width
+        if self._once:
+            np.minimum(y, 1, out=y)
+        if self._weights is not None:
+            y *= self._weights
+        return y
+
+    def _of_length(self, length: int, words: list[Any]) -> Iterable[Iterable[tuple[Any, ...]]]:
+        """The n-grams at each distance between their words."""
+        for distance in range(1, min(self._farthest, (len(words) - 1) // (length - 1)) + 1):
+            yield zip(*[words[i:] for i in range(0, length * distance, distance)])  # noqa: B905
