@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 
 from starlette.applications import Starlette
 from starlette.routing import Mount
-from starlette.types import Receive, Scope, Send
+from starlette.types import Message, Receive, Scope, Send
 
 from snoek_proto import InvalidInput
 from snoek_server.cli import settings_from
@@ -48,7 +48,12 @@ def application(args: Mapping[str, Sequence[str]]) -> Any:
 
 
 async def _answer(scope: Scope, receive: Receive, send: Send) -> None:
-    await scope["state"]["snoek"](scope, receive, send)
+    async def send_bytes(message: Message) -> None:
+        if message["type"] == "http.response.body":  # Ray pickles it, and a memoryview will not be
+            message = {**message, "body": bytes(message.get("body", b""))}
+        await send(message)
+
+    await scope["state"]["snoek"](scope, receive, send_bytes)
 
 
 @asynccontextmanager

@@ -109,6 +109,7 @@ def test_it_answers_tritonclient_from_two_nodes_on_loopback(site):
         assert client.get_model_metadata("add", headers=HEADERS)["inputs"][0]["name"] == "x"
         with pytest.raises(triton.InferenceServerException, match="401"):
             client.get_model_metadata("add")
+    assert infer(site, "add", 1) == 2
     assert together(lambda n: infer(site, "add", n), range(16)) == list(range(1, 17))
     steps = [infer(site, "counter", 1, sequence_id=1, sequence_start=not n) for n in range(10)]
     assert steps == list(range(1, 11))
