@@ -54,9 +54,10 @@ clients: $(VENV)/.installed-dev
 image-check: $(VENV)/.installed-dev
 	$(BIN)/python -m pytest tests/deploy/check_image.py
 
-# The Ray Serve application on a cluster of two nodes, in an environment of its own.
+# The Ray Serve application on a cluster of two nodes, with an environment and a network of its own.
 ray-check: $(RAY_VENV)/.installed-ray
-	$(RAY_VENV)/bin/python -m pytest tests/deploy/check_ray.py
+	unshare --net --map-root-user sh -c \
+	  'ip link set lo up && $(RAY_VENV)/bin/python -m pytest tests/deploy/check_ray.py'
 
 # After a change to inference.proto.
 proto: $(VENV)/.installed-dev

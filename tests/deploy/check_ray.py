@@ -48,6 +48,10 @@ def site(tmp_path_factory):
     from ray._private.node import Node
     from ray.cluster_utils import Cluster
 
+    # Each of Ray's replicas also listens on every interface, and no setting changes that.
+    up = [name for name, interface in psutil.net_if_stats().items() if interface.isup]
+    assert up == ["lo"], "Run this through `make ray-check`, which gives it a network of its own."
+
     models = {"add": MODELS["add"], "counter": MODELS["counter"]}
     models["late"] = MODELS["add"][0], "window_ms = 2000"
     configuration = yaml.safe_load((DEPLOY / "ray/serve.yaml").read_text())
@@ -103,7 +107,7 @@ def infer(site, model, number, **more):
     return result.as_numpy("y" if model == "add" else "s_next").item()
 
 
-def test_it_answers_tritonclient_from_two_nodes_on_loopback(site):
+def test_it_answers_tritonclient_from_two_nodes(site):
     with triton.InferenceServerClient(site.address) as client:
         assert client.is_server_ready()
         assert client.get_model_metadata("add", headers=HEADERS)["inputs"][0]["name"] == "x"
@@ -115,8 +119,6 @@ def test_it_answers_tritonclient_from_two_nodes_on_loopback(site):
     assert steps == list(range(1, 11))
 
     assert len({replica.ppid() for replica in replicas()}) == 2  # each node has its own raylet
-    sockets = [x for child in psutil.Process().children(True) for x in child.net_connections()]
-    assert {x.laddr.ip for x in sockets} <= {"127.0.0.1", "::1", "::ffff:127.0.0.1"}
 
 
 def test_it_survives_the_loss_of_a_replica_with_every_ticket(site):
