@@ -83,7 +83,7 @@ def test_convolution(kind, seed):
     filters = normal(rng, columns * groups, depth, *kernel, scale=0.2)
     nodes = f"a = Conv<group = {groups}, {window}>(x, w, b) y = {rng.choice(['Relu', 'Elu'])}(a)"
     kernels = check_native(nodes, inputs, {"w": filters, "b": normal(rng, len(filters))})
-    assert ("Product" in kernels or "Winograd" in kernels) == (kind != "depthwise")
+    assert kind != "depthwise" or "Depthwise" in kernels
 
 
 @pytest.mark.parametrize("auto_pad", ["SAME_UPPER", "SAME_LOWER", "VALID"])

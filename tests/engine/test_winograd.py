@@ -14,6 +14,7 @@ from tests.engine.graphs import assert_close, check_native, model_of, normal, or
 @pytest.fixture
 def any_tiles(monkeypatch):
     """Every layer takes tiles at random, whether they pay or not."""
+    monkeypatch.setattr(convolver, "is_narrow", mock.Mock(return_value=False))
     monkeypatch.setattr(Transformed, "pays", mock.Mock(return_value=True))
 
     def seeded(seed):

@@ -3,6 +3,7 @@
 import onnx_ir as ir
 
 from snoek_engine.backends import Backend
+from snoek_engine.backends.cpu.chains import join_chains
 from snoek_engine.backends.cpu.families import families_called_by
 from snoek_engine.backends.cpu.library import library
 from snoek_engine.backends.cpu.lowering import LOWERINGS
@@ -31,6 +32,7 @@ class CpuBackend(Backend):
         graph, weights = fuse(graph), Weights()
         fold_prologues(graph)
         spare_work(graph)
+        join_chains(graph)
         # Every kernel that any shape could need, so that no request waits for the compiler.
         library().load(families_called_by([CpuPlanner.__module__, *LOWERINGS.modules(graph)]))
         program = Staging(LOWERINGS, weights, CpuPlanner).program(graph)

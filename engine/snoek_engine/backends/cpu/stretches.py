@@ -12,8 +12,9 @@ import onnx_ir as ir
 from snoek_engine.program import constant
 from snoek_engine.rewrites.editing import ACTIVATIONS
 
+LAYERS = "FusedConv", "ConvChain"
 # On operands of four axes, these keep the images of a batch apart.
-IMAGE_WISE = {"FusedConv", "MaxPool", "AveragePool", "Add", "Sub", "Mul", "Div", *ACTIVATIONS}
+IMAGE_WISE = {*LAYERS, "MaxPool", "AveragePool", "Add", "Sub", "Mul", "Div", *ACTIVATIONS}
 LEAST_VALUES = 32 * 1024  # in each image that enters a stretch
 LEAST_PIXELS = 400
 LEAST_NODES = 4  # fewer would not repay copying each image in and out
@@ -50,7 +51,7 @@ def _count(value: ir.Value | None, first_axis: int) -> int:
 def _continues(node: ir.Node, inside: set[ir.Value | None]) -> bool:
     if node.op_type not in IMAGE_WISE or _count(node.outputs[0], 2) < LEAST_PIXELS:
         return False
-    operands = [node.inputs[0], node.inputs[3]] if node.op_type == "FusedConv" else node.inputs
+    operands = [node.inputs[0], node.inputs[3]] if node.op_type in LAYERS else node.inputs
     for value in operands:
         array = constant(value)
         same_for_all = array is not None and math.prod(array.shape[:-3]) == 1

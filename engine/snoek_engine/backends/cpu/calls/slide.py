@@ -4,27 +4,24 @@ from enum import IntEnum
 from typing import NamedTuple
 
 from snoek_engine.backends.cpu.calls import (
-    Address,
     Axis,
-    Epilogue,
     Images,
 )
 
 
 class Gathering(IntEnum):
-    WEIGHTED = 0
     MAXIMUM = 1
     MEAN = 2
     MEAN_WITH_PADDING = 3
 
 
 class Slide(NamedTuple):
-    """Depthwise convolution and pooling. A chunk is a line of the output."""
+    """Pooling. A chunk is a block of the output's lines."""
 
     gathering: int
     source: Images
     target: Images
     y: Axis
     x: Axis
-    weights: Address  # [taps][channels]
-    epilogue: Epilogue
+    lines: int  # of all the output's images
+    block: int

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from snoek_engine.backends.cpu.calls import Activation, Address, Epilogue, Images
+from snoek_engine.backends.cpu.calls import Activation, Address, Epilogue, Images, Share
 
 
 class Tiling(NamedTuple):
@@ -21,13 +21,6 @@ class Tiling(NamedTuple):
     whole_runs: int  # the rest lack their last tap, and so have no weight at the last point
     stride: int
     dilation: int
-
-
-class Share(NamedTuple):
-    """`count` things in `blocks` blocks, whose sizes differ by one at most."""
-
-    count: int
-    blocks: int
 
 
 class Region(NamedTuple):

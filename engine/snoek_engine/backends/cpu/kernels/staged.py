@@ -60,6 +60,20 @@ class Code:
     def multiply(self, left: Value, right: Value) -> Value:
         return self.builder.fmul(left, right, flags=_FUSE)
 
+    def clip(self, vector: Value, low: Value, high: Value) -> Value:
+        """NaN stays NaN."""
+        for relation, bound in (("<", self.splat(low)), (">", self.splat(high))):
+            beyond = self.builder.fcmp_ordered(relation, vector, bound)
+            vector = self.builder.select(beyond, bound, vector)
+        return vector
+
+    def least(self, left: Value, right: Value) -> Value:
+        return simd.call(self.builder, "llvm.smin.i64", _WORD, left, right)
+
+    def fields(self, record: Value) -> list[Value]:
+        """Of a tuple of integers."""
+        return [self.builder.extract_value(record, i) for i in range(record.type.count)]
+
     def combine(self, factors: Iterable[float], vectors: Iterable[Value]) -> Value:
         """The sum of the vectors times constants, in the fewest instructions."""
         terms = [(factor, x) for factor, x in zip(factors, vectors, strict=True) if factor]

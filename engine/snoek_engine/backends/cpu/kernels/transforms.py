@@ -1,4 +1,4 @@
-"""The inner loops of Winograd's method, written out for each number of points.
+"""Winograd's transforms, written out for each number of points.
 
 A transform works on runs of `count` values. Each point has its own run, a `step` after the last
 point's, and the whole is repeated `repeats` times, a `hop` further each time.
@@ -12,21 +12,19 @@ import numpy as np
 from numba import types
 
 from snoek_engine.backends.cpu.kernels.language import primitive
-from snoek_engine.backends.cpu.kernels.memory import prefetch
 from snoek_engine.backends.cpu.kernels.simd import INT, Builder, Value
 from snoek_engine.backends.cpu.kernels.staged import Code
-from snoek_engine.backends.cpu.target import LANES, PANEL, ROWS
+from snoek_engine.backends.cpu.target import LANES
 from snoek_engine.backends.cpu.toom_cook import PAIRS, input_transform
 
 RUNS = types.UniTuple(INT, 3)  # an address, a step and a hop
-PREFETCHES = max(1, PANEL // 32)  # for each row of weights
 
 
 def _vectors(
     code: Code, points: int, source: Value, target: Value, count: Value, repeats: Value
 ) -> Iterator[tuple[list[Value], Value, Value]]:
     """Loops over the runs. Gives a vector of each point, and the target's address and step."""
-    ends = [[code.builder.extract_value(runs, i) for i in range(3)] for runs in (source, target)]
+    ends = code.fields(source), code.fields(target)
     with code.loop(repeats) as repeat, code.loop(count, LANES) as i:
         start, place = (code.at(address, (repeat, hop), (i, 1)) for address, _, hop in ends)
         yield [code.load(start, (k, ends[0][1])) for k in range(points)], place, ends[1][1]
@@ -82,33 +80,3 @@ def backward(builder: Builder, _: Any, choice: Value, *runs: Value) -> None:
     code = Code(builder)
     for points in code.cases(choice, PAIRS):
         code.apart(f"backward_{points}", partial(_backward, points), *runs)
-
-
-@primitive(
-    lambda height, left, runs, depth, panel, out, stride, ahead, pace: types.void(
-        INT, RUNS, *[INT] * 7
-    )
-)
-def tile_product(builder: Builder, _: Any, choice: Value, left: Value, *numbers: Value) -> None:
-    """`height` rows, each of `runs` runs of `depth` values, times a panel.
-
-    It also prefetches from `ahead`, going `pace` bytes further each time.
-    """
-    code, (runs, depth, panel, out, stride, ahead, pace) = Code(builder), numbers
-    first, step, hop = (builder.extract_value(left, i) for i in range(3))
-    for height in code.cases(choice, range(1, ROWS + 1)):
-        columns, cursor = range(0, PANEL, LANES), code.variable(ahead)
-        sums = [[code.variable(code.splat(0)) for _ in columns] for _ in range(height)]
-        with code.loop(runs) as run, code.loop(depth) as k:
-            for _ in range(PREFETCHES):
-                prefetch(builder, None, code.get(cursor))
-                builder.store(builder.add(code.get(cursor), pace), cursor)
-            row = code.at(panel, (builder.mul(run, depth), PANEL), (k, PANEL))
-            weights = [code.load(row, (column, 1)) for column in columns]
-            for i, line in enumerate(sums):
-                value = code.broadcast(first, (run, hop), (i, step), (k, 1))
-                for total, weight in zip(line, weights, strict=True):
-                    code.accumulate(total, value, weight)
-        for i, line in enumerate(sums):
-            for column, total in zip(columns, line, strict=True):
-                code.store(code.get(total), out, (i, stride), (column, 1))

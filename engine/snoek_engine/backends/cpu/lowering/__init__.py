@@ -9,6 +9,7 @@ from snoek_engine.backends.cpu.lowering import (  # noqa: F401 (they register th
     forest,
     levels,
     loops,
+    pooling,
     products,
     ranking,
     recurrent,

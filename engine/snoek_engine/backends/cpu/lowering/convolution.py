@@ -1,48 +1,28 @@
-"""Convolutions and pools over one or two spatial axes, on channels-last memory."""
+"""Convolutions over one or two spatial axes, on channels-last memory."""
 
 from functools import partial
 
 import onnx_ir as ir
 
-from snoek_engine.backends.cpu.calls import Activation, Axis, Epilogue, Images
-from snoek_engine.backends.cpu.calls.slide import Gathering, Slide
-from snoek_engine.backends.cpu.lowering.convolver import Convolver, images_of
-from snoek_engine.backends.cpu.lowering.elementwise import activate, encode
+from snoek_engine.backends.cpu.lowering.blocking import images_of
+from snoek_engine.backends.cpu.lowering.convolver import Convolver
+from snoek_engine.backends.cpu.lowering.depthwise import Chain, Link
+from snoek_engine.backends.cpu.lowering.elementwise import encode
 from snoek_engine.backends.cpu.lowering.products import Finisher
 from snoek_engine.backends.cpu.lowering.registry import lowers
 from snoek_engine.backends.cpu.lowering.tilings import Layer
 from snoek_engine.backends.cpu.memory import Weights
 from snoek_engine.backends.cpu.tape import Tape
+from snoek_engine.backends.cpu.target import PANEL
 from snoek_engine.backends.planned.lowering import Lowered
 from snoek_engine.backends.planned.views import View
 from snoek_engine.backends.planned.windows import (
-    CHANNELS_LAST,
     Filters,
     Geometry,
-    Pooling,
-    as_images,
-    pooling,
 )
-from snoek_engine.operators import Array, attributes
-from snoek_engine.operators.windows import Window
+from snoek_engine.operators import attributes
+from snoek_engine.program import constant
 from snoek_engine.rewrites.editing import inputs
-
-GATHERINGS = {kind: Gathering[kind.name] for kind in Pooling}
-
-
-def _add_slide(
-    tape: Tape,
-    gathering: Gathering,
-    x: View,
-    out: Images,
-    slide: Window,
-    filters: int,
-    epilogue: Epilogue,
-) -> None:
-    axes = map(Axis, slide.kernel, slide.strides, slide.dilations, slide.before)
-    call = Slide(gathering, images_of(x), out, next(axes), next(axes), filters, epilogue)
-    lines = x.shape[0] * out.height
-    tape.add(call, lines, work=32 * lines * out.width * out.channels)
 
 
 def known_size(value: ir.Value) -> tuple[int | None, ...]:
@@ -51,30 +31,15 @@ def known_size(value: ir.Value) -> tuple[int | None, ...]:
     return (None, None, *sizes[2:])[-2:]
 
 
-class Depthwise:
-    def __init__(self, filters: Array, weights: Weights) -> None:
-        self._shape = filters.shape
-        self._stored = weights.store(filters.reshape(len(filters), -1).T)
-
-    def filters(self) -> Array:
-        return self._stored.array.T.reshape(self._shape)
-
-    def add(
-        self, tape: Tape, x: View, out: Images, slide: Window, before: Activation, after: Epilogue
-    ) -> None:
-        x = tape.dense(as_images(activate(before, tape, x)), CHANNELS_LAST)
-        _add_slide(tape, Gathering.WEIGHTED, x, out, slide, self._stored.address, after)
-
-
 @lowers("FusedConv")
 def convolution(node: ir.Node, weights: Weights) -> Lowered | None:
     if not (layer := Filters(node)).covered:
         return None
     given, filters = attributes(node), inputs(node)[1].const_value.numpy()
     before, finish = encode(given["prologue"]), Finisher(node, weights)
-    kernel: Depthwise | Convolver
-    if layer.depthwise:
-        kernel = Depthwise(filters, weights)
+    kernel: Chain | Convolver
+    if layer.depth == 1 and layer.groups > 1 and layer.columns < layer.groups * PANEL:
+        kernel = Chain(None, Link(filters), None, weights)
     else:
         axes = (layer.kernel, given["strides"] or (), given["dilations"] or ())
         group = Layer(layer.depth, layer.columns // layer.groups, *((1, 1, *x)[-2:] for x in axes))
@@ -91,14 +56,30 @@ def convolution(node: ir.Node, weights: Weights) -> Lowered | None:
     return Lowered(plan, [node.inputs[0], node.inputs[3]])
 
 
-@lowers("MaxPool", "AveragePool")
-def pool(node: ir.Node, weights: Weights) -> Lowered | None:
-    if (found := pooling(node)) is None:
-        return None
-    return Lowered(partial(_plan_pool, GATHERINGS[found[0]], found[1]), node.inputs)
+@lowers("ConvChain")
+def chain(node: ir.Node, weights: Weights) -> Lowered:
+    _, last, _, residual, *constants = inputs(node)
+    layers, values = [*attributes(node)["earlier"], attributes(node)], [*constants[::2], last]
+    links: list[Link | None] = [
+        Link(w.const_value.numpy(), constant(b), encode(given["activation"]))
+        for w, b, given in zip(values[:-1], constants[1::2], layers, strict=False)
+    ]
+    middle, project = int(layers[0]["group"] == 1), layers[-1]["group"] == 1
+    filters, first = values[middle].const_value.numpy(), values[0].const_value.shape
+    links = [None] * (1 - middle) + links + [Link(last.const_value.numpy())]
+    assert links[1] is not None
+    kernel = Chain(links[0], links[1], links[2] if project else None, weights)
+    for value, link in zip(values, kernel.links, strict=True):
+        weights.can_rebuild(value, link.filters)
+    geometry, finish = Geometry(filters.shape[2:], layers[middle]), Finisher(node, weights)
+    rank, depth, columns = len(first), first[1] * layers[0]["group"], last.const_value.shape[0]
+    before = encode(layers[0]["prologue"])
 
+    def plan(tape: Tape, x: View, residual: View | None) -> View:
+        if x.ndim != rank or x.shape[1] != depth:
+            raise ValueError("the channels differ")
+        slide, out = geometry.new(tape, x, columns)
+        compute = partial(kernel.add, tape, x, images_of(out), slide, before)
+        return finish(tape, out, geometry.order, residual, compute)
 
-def _plan_pool(gathering: Gathering, geometry: Geometry, tape: Tape, x: View) -> View:
-    slide, out = geometry.new(tape, x, x.shape[1])
-    _add_slide(tape, gathering, tape.dense(x, geometry.order), images_of(out), slide, 0, Epilogue())
-    return out
+    return Lowered(plan, [node.inputs[0], residual])

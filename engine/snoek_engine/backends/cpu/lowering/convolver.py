@@ -1,9 +1,14 @@
 """Chooses the kernel for filters that sum over channels, and plans its calls."""
 
+import math
+
 from snoek_engine.backends.cpu.calls import Activation, Epilogue, Images
 from snoek_engine.backends.cpu.calls.movement import Pad
 from snoek_engine.backends.cpu.calls.product import Matrices, Patches
+from snoek_engine.backends.cpu.lowering.blocking import images_of
+from snoek_engine.backends.cpu.lowering.dense import Multiplier, multiplier
 from snoek_engine.backends.cpu.lowering.elementwise import activate
+from snoek_engine.backends.cpu.lowering.narrow import NarrowWeights, is_narrow
 from snoek_engine.backends.cpu.lowering.products import add_product
 from snoek_engine.backends.cpu.lowering.tilings import Layer, best_tilings
 from snoek_engine.backends.cpu.lowering.winograd import Transformed
@@ -13,10 +18,6 @@ from snoek_engine.backends.planned.views import View
 from snoek_engine.backends.planned.windows import CHANNELS_LAST, as_images
 from snoek_engine.operators import Array
 from snoek_engine.operators.windows import Window
-
-
-def images_of(x: View) -> Images:
-    return Images(x.address, x.shape[2] if x.ndim == 4 else 1, x.shape[-1], x.shape[1])
 
 
 def padded_images(tape: Tape, x: View, slide: Window) -> View:
@@ -30,24 +31,47 @@ def padded_images(tape: Tape, x: View, slide: Window) -> View:
     return padded
 
 
+class _Groups:
+    """Packed filters that any number of groups can have, and Winograd can transform."""
+
+    def __init__(self, matrices: Array, weights: Weights, *, streamed: bool) -> None:
+        groups, taps, depth, self._columns = matrices.shape
+        shape = groups, taps * depth, self._columns
+        self.stored = weights.pack(shape, lambda: matrices, streamed=streamed)
+
+    def add(self, tape: Tape, m: Matrices, rows: int) -> None:
+        add_product(tape, m._replace(b=self.stored.address), rows, self.stored.shape[0])
+
+    def matrix(self) -> Array:
+        return unpacked(self.stored, self._columns)
+
+
 class Convolver:
     def __init__(
         self, filters: Array, layer: Layer, output: tuple[int | None, ...], weights: Weights
     ) -> None:
         """`filters` are laid out as Conv's, and `output` is the height and width, if known."""
-        self._layer, self._shape = layer, filters.shape
-        self._groups = groups = len(filters) // layer.columns
-        tilings = best_tilings(layer, output)
+        groups, (taps_y, taps_x), depth = len(filters) // layer.columns, layer.kernel, layer.depth
+        if groups == 1 and layer.dilations[1] == 1:  # a line of taps is one run of values
+            taps_x, depth = 1, taps_x * depth
+        self._layer, self._shape, self._runs = layer, filters.shape, (taps_y, taps_x, depth)
         by_tap = filters.reshape(groups, layer.columns, layer.depth, -1).transpose(0, 3, 2, 1)
-        shape = groups, filters[0].size, layer.columns
-        self._packed = weights.pack(shape, lambda: by_tap, streamed=tilings is None)
-        self._transformed = tilings and Transformed(layer, tilings, self._packed, weights)
+        self._direct: Multiplier
+        self._transformed = None
+        if groups == 1 and is_narrow(depth, layer.columns):
+            self._direct = NarrowWeights(by_tap.reshape(-1, layer.columns), weights)
+        elif tilings := best_tilings(layer, output):
+            self._direct = packed = _Groups(by_tap, weights, streamed=False)
+            self._transformed = Transformed(layer, tilings, packed.stored, weights)
+        elif groups == 1:
+            self._direct = multiplier(by_tap.reshape(-1, layer.columns), weights, taps_y * taps_x)
+        else:
+            self._direct = _Groups(by_tap, weights, streamed=True)
 
     def filters(self) -> Array:
         layer = self._layer
-        kept = unpacked(self._packed, layer.columns)
-        by_tap = kept.reshape(self._groups, -1, layer.depth, layer.columns)
-        return by_tap.transpose(0, 3, 2, 1).reshape(self._shape)
+        shape = -1, math.prod(layer.kernel), layer.depth, layer.columns
+        return self._direct.matrix().reshape(shape).transpose(0, 3, 2, 1).reshape(self._shape)
 
     def add(
         self, tape: Tape, x: View, out: Images, slide: Window, before: Activation, after: Epilogue
@@ -64,12 +88,10 @@ class Convolver:
     def _add_direct(self, tape: Tape, x: View, out: Images, slide: Window, after: Epilogue) -> None:
         source = padded_images(tape, x, slide)
         image, _, line, pixel = source.strides
-        (taps_y, taps_x), depth = slide.kernel, self._layer.depth
-        if self._groups == 1 and slide.dilations[1] == 1:  # a line of taps is one run of values
-            taps_x, depth = 1, taps_x * depth
+        taps_y, taps_x, depth = self._runs
         (height, width), steps = slide.output, (slide.strides[0] * line, slide.strides[1] * pixel)
         tap_steps = slide.dilations[0] * line, slide.dilations[1] * pixel
         patches = Patches(height, width, image, *steps, taps_y, taps_x, *tap_steps)
-        operands = source.address, patches, self._packed.address, depth, self._layer.columns
+        operands = source.address, patches, 0, depth, self._layer.columns
         matrices = Matrices(*operands, out.address, out.channels, after)
-        add_product(tape, matrices, x.shape[0] * height * width, self._groups)
+        self._direct.add(tape, matrices, x.shape[0] * height * width)

@@ -17,6 +17,8 @@ MOST_AUDIO_ERROR_GROWTH = 7  # in wide 1-D layers, whose errors a vocoder turns 
 STORE_TIME = 4  # of a sum, when its product ends
 BYTE_TIME = 0.3  # of weights that come from memory, which hides behind the products
 BYTE_PRICE = 0.08  # what a byte of transformed weights must save in each run to be worth keeping
+FREE_BYTES = 96 * 1024  # so few stay in the cache
+LEAST_TILES = 4  # fewer take as long, waiting for their own sums
 LEAST_GAIN = 1.1
 
 
@@ -61,6 +63,10 @@ def _weights(layer: Layer, y: Tiling, x: Tiling) -> int:
     return sum(runs_at(y)) * sum(runs_at(x)) * layer.depth * rounded_up(layer.columns, PANEL)
 
 
+def _bytes(layer: Layer, y: Tiling, x: Tiling) -> int:
+    return max(0, 4 * _weights(layer, y, x) - FREE_BYTES)
+
+
 @lru_cache(4096)
 def _tile_time(layer: Layer, y: Tiling, x: Tiling) -> float:
     along_y, along_x = (axis.points > 1 and 2 + axis.points / 3 for axis in (y, x))
@@ -72,13 +78,15 @@ def _tile_time(layer: Layer, y: Tiling, x: Tiling) -> float:
 
 
 def winograd_time(layer: Layer, y: Tiling, x: Tiling, tiles: float) -> float:
-    return max(tiles * _tile_time(layer, y, x), 4 * _weights(layer, y, x) * BYTE_TIME)
+    return max(max(tiles, LEAST_TILES) * _tile_time(layer, y, x), _bytes(layer, y, x) * BYTE_TIME)
 
 
 @lru_cache(256)
 def best_tilings(layer: Layer, output: tuple[int | None, ...]) -> tuple[Tiling, Tiling] | None:
     """For one image of this height and width. None if the direct sum is as good."""
     if any(min(steps) > 1 for steps in zip(layer.strides, layer.dilations, strict=True)):
+        return None
+    if math.prod(layer.kernel) == 1:
         return None
     # Networks trade pixels for channels, so those suggest a size where the graph gives none.
     channels = math.sqrt(layer.depth * layer.columns)
@@ -90,7 +98,7 @@ def best_tilings(layer: Layer, output: tuple[int | None, ...]) -> tuple[Tiling, 
 
     def cost(pair: tuple[Tiling, ...]) -> float:
         time = winograd_time(layer, pair[0], pair[1], math.prod(map(tiles, pair, output)))
-        return time + 4 * _weights(layer, *pair) * BYTE_PRICE
+        return time + _bytes(layer, *pair) * BYTE_PRICE
 
     pairs = product(*map(tilings_of, layer.kernel, layer.strides, layer.dilations))
     y, x = min(filter(partial(is_accurate, layer), pairs), key=cost)

@@ -4,8 +4,9 @@ from itertools import product
 
 import numpy as np
 
-from snoek_engine.backends.cpu.calls import Activation, Epilogue, Images
-from snoek_engine.backends.cpu.calls.winograd import Region, Share, Tiling, Winograd
+from snoek_engine.backends.cpu.calls import Activation, Epilogue, Images, Share
+from snoek_engine.backends.cpu.calls.winograd import Region, Tiling, Winograd
+from snoek_engine.backends.cpu.lowering.blocking import largest, slice_for
 from snoek_engine.backends.cpu.lowering.tilings import Layer, direct_time, runs_at, winograd_time
 from snoek_engine.backends.cpu.memory import Stored, Weights
 from snoek_engine.backends.cpu.tape import Tape
@@ -17,7 +18,6 @@ from snoek_engine.operators import Array
 from snoek_engine.operators.windows import Window
 
 LEAST_TILES, MOST_TILES = 6 * ROWS, 16 * ROWS  # in a block, which reads all the weights once
-LINE = 16  # values in a cache line
 
 
 def _transforms(axis: Tiling, size: int) -> list[Array]:
@@ -28,15 +28,6 @@ def _transforms(axis: Tiling, size: int) -> list[Array]:
         whole[:, part, phase, part, :, phase] = matrix
     rows = whole.reshape(axis.points, axis.parts * axis.phases, -1)
     return [row[:runs, :size] for row, runs in zip(rows, runs_at(axis), strict=True)]
-
-
-def _largest(share: Share) -> int:
-    return -(-share.count // share.blocks)
-
-
-def _slice(size: int) -> int:
-    """Room for a vector more, in an odd number of lines, so that slices share no cache sets."""
-    return (-(-(size + LANES) // LINE) | 1) * LINE
 
 
 class Transformed:
@@ -90,14 +81,14 @@ class Transformed:
         """`x` is [images][channels][height][width], of any strides."""
         layer, down, across = self._layer, self._y, self._x
         lines, bands, panels = self._shares(*self._tiles(x.shape[0], slide.output), tape.threads)
-        height, width, columns = _largest(lines), _largest(bands), _largest(panels) * PANEL
+        height, width, columns = largest(lines), largest(bands), largest(panels) * PANEL
         span, runs = width * across.outputs, runs_at(down)[0]
         pixels = (span + across.parts * across.taps - 1) * across.dilation * across.stride
         depth = runs * across.parts * across.phases * layer.depth + (layer.depth % LANES and LANES)
         tiles = height * width * across.dilation
-        rows = Region(0, _slice(max(pixels * layer.depth, span * across.dilation * columns)))
+        rows = Region(0, slice_for(max(pixels * layer.depth, span * across.dilation * columns)))
         planes = Region(
-            height * runs * down.points * rows.step, _slice(tiles * max(depth, columns))
+            height * runs * down.points * rows.step, slice_for(tiles * max(depth, columns))
         )
         scratch = planes.start + (across.points + 1) * planes.step
         source = Images(x.address, x.shape[2], x.shape[3], layer.depth)
@@ -107,6 +98,6 @@ class Transformed:
             *(down, across, slide.before[0], slide.before[1], lines, bands, panels),
             *(rows, planes, depth),
         )
-        work = lines.count * bands.count * across.dilation * self._size * panels.count
+        work = lines.size * bands.size * across.dilation * self._size * panels.size
         chunks = self._groups * lines.blocks * bands.blocks * panels.blocks
         tape.add(call, chunks, work=self._groups * work, scratch=scratch)

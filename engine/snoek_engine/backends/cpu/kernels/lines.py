@@ -1,0 +1,64 @@
+"""Moving lines of pixels between images and a kernel's scratch."""
+
+from typing import NamedTuple
+
+from snoek_engine.backends.cpu.calls import Epilogue, Function, Matrix, Share
+from snoek_engine.backends.cpu.kernels.elementwise import settle
+from snoek_engine.backends.cpu.kernels.language import inline
+from snoek_engine.backends.cpu.kernels.simd import load, splat, store, store_first, total
+from snoek_engine.backends.cpu.kernels.vector_math import at_least, at_most
+from snoek_engine.backends.cpu.target import LANES, PANEL
+
+
+class Span(NamedTuple):
+    first: int
+    size: int
+
+
+@inline
+def span_of(share: Share, block: int) -> Span:
+    if share.blocks == 1:
+        return Span(0, share.size)
+    first = share.size * block // share.blocks
+    return Span(first, share.size * (block + 1) // share.blocks - first)
+
+
+@inline
+def clear(line: int, start: int, end: int) -> None:
+    for i in range(start, end, LANES):
+        store_first(line, i, splat(0, LANES), end - i)
+
+
+@inline
+def copy_vectors(source: int, target: int, count: int) -> None:
+    for i in range(0, count, LANES):
+        store(target, i, load(source, i, LANES))
+
+
+@inline
+def finish_line(epilogue: Epilogue, sums: Span, out: Matrix, pixels: Span, channels: Span) -> bool:
+    """From `sums`, an address and the step between pixels. Returns whether all were finite."""
+    (bias, residual, (function, low, high)), (first, count) = epilogue, channels
+    start, probe = pixels.first * out.row_stride + first, splat(0, PANEL)
+    for i in range(pixels.size):
+        index = start + i * out.row_stride
+        for c in range(0, count, PANEL):
+            value = load(sums.first, i * sums.size + c, PANEL)
+            probe += value - value  # stays 0 until an infinity or NaN comes
+            if bias:
+                value += load(bias, first + c, PANEL)
+            if residual:
+                value += load(residual, index + c, PANEL)
+            if function == Function.CLIP:
+                value = at_most(at_least(value, low), high)
+            store_first(out.address, index + c, value, count - c)
+    settle_line(epilogue, out, pixels, channels)
+    return total(probe) == 0
+
+
+@inline
+def settle_line(epilogue: Epilogue, out: Matrix, pixels: Span, channels: Span) -> None:
+    runs = 1 if channels.size == out.row_stride else pixels.size
+    for i in range(runs if epilogue.activation.function > Function.CLIP else 0):
+        index = (pixels.first + i) * out.row_stride + channels.first
+        settle(epilogue, out.address, index, channels.size * (pixels.size if runs == 1 else 1))

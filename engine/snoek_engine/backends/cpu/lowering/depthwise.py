@@ -1,0 +1,127 @@
+"""Keeps the weights of a depthwise convolution and of its neighbours, and plans their call."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from snoek_engine.backends.cpu.calls import Activation, Axis, Epilogue, Images, Share
+from snoek_engine.backends.cpu.calls.depthwise import BLOCKS, Depthwise, Stage
+from snoek_engine.backends.cpu.lowering.blocking import images_of, largest, slice_for
+from snoek_engine.backends.cpu.lowering.elementwise import activate
+from snoek_engine.backends.cpu.memory import Stored, Weights, unpacked
+from snoek_engine.backends.cpu.tape import Tape
+from snoek_engine.backends.cpu.target import LANES, PANEL
+from snoek_engine.backends.planned.arena import NoKernel, rounded_up
+from snoek_engine.backends.planned.views import View
+from snoek_engine.backends.planned.windows import CHANNELS_LAST, as_images
+from snoek_engine.operators import Array
+from snoek_engine.operators.windows import Window
+
+MOST_PIXELS = 128  # of a row, in a chunk
+CACHED_BYTES = 24 * 1024  # of a chunk's ring and weights, where channels can be taken apart
+LONGEST_STRIDE = 64
+_ABSENT = Stage(0, 0, Activation())
+
+
+class Link(NamedTuple):
+    """One layer of a chain."""
+
+    filters: Array
+    bias: Array | None = None
+    activation: Activation = _ABSENT.activation
+
+
+class _Kept:
+    def __init__(self, link: Link, depthwise: bool, weights: Weights) -> None:
+        self.shape, self._activation, self._depthwise = (
+            link.filters.shape,
+            link.activation,
+            depthwise,
+        )
+        matrix, padding = link.filters.reshape(self.shape[0], -1), -self.shape[0] % PANEL
+        self._stored: Stored
+        if depthwise:
+            padded = np.pad(matrix, [(0, padding), (0, 0)])
+            self._stored = weights.store(padded.reshape(-1, LANES, matrix.shape[1]).swapaxes(1, 2))
+        else:
+            self._stored = weights.pack_matrix(matrix.T)
+        bias = np.zeros(len(matrix), np.float32) if link.bias is None else link.bias
+        self._bias = weights.store(np.pad(bias, (0, padding)))
+
+    def stage(self) -> Stage:
+        return Stage(self._stored.address, self._bias.address, self._activation)
+
+    def filters(self) -> Array:
+        if not self._depthwise:
+            return unpacked(self._stored, self.shape[0]).T.reshape(self.shape)
+        padded = self._stored.array.swapaxes(1, 2).reshape(-1, *self.shape[1:])
+        return padded[: self.shape[0]]
+
+
+class Chain:
+    """The last link's bias and activation are left to the epilogue."""
+
+    def __init__(
+        self, expand: Link | None, filter: Link, project: Link | None, weights: Weights
+    ) -> None:
+        self._expand = expand and _Kept(expand, False, weights)
+        self._filter = _Kept(filter, True, weights)
+        self._project = project and _Kept(project, False, weights)
+        self.links = [link for link in (self._expand, self._filter, self._project) if link]
+        self._channels = len(filter.filters)
+
+    def filters(self) -> Array:
+        return self.links[-1].filters()
+
+    def _source(self, tape: Tape, x: View) -> View:
+        """Where each channel has several filters, it is repeated."""
+        images, channels, height, width = x.shape
+        if self._expand or channels == self._channels:
+            return tape.dense(x, CHANNELS_LAST)
+        shape = images, channels, self._channels // channels, height, width
+        repeated = tape.new(shape, (0, 3, 4, 1, 2))
+        tape.copy(x.with_axes(shape, (*x.strides[:2], 0, *x.strides[2:])), repeated)
+        strides = repeated.strides[0], 1, *repeated.strides[3:]
+        return repeated.with_axes((images, self._channels, height, width), strides)
+
+    def add(
+        self, tape: Tape, x: View, out: Images, slide: Window, before: Activation, after: Epilogue
+    ) -> None:
+        if slide.strides[1] > LONGEST_STRIDE:
+            raise NoKernel("a block of pixels would reach too far")
+        x = self._source(tape, as_images(activate(before, tape, x)))
+        down, across = map(Axis, slide.kernel, slide.strides, slide.dilations, slide.before)
+        pixels = Share(out.width, -(-out.width // MOST_PIXELS))
+        block = min(BLOCKS, key=lambda size: (rounded_up(largest(pixels), size), -size))
+        width, slots = max(largest(pixels), block), (down.taps - 1) * down.dilation + 1
+        register = slice_for((width * across.stride + across.taps * across.dilation) * LANES)
+        depth, count = x.shape[1] if self._expand else 0, -(-self._channels // PANEL)
+        wanted = -(-tape.threads // (x.shape[0] * pixels.blocks))  # blocks, to occupy the threads
+        most = max(1, CACHED_BYTES // (4 * PANEL * (slots * register // LANES + depth)))
+        panels = Share(count, 1 if self._project else min(count, -(-count // most)))
+        rows = Share(out.height, min(out.height, wanted))
+        if not self._project and out.height < 12 * wanted:  # each block of rows repeats a few
+            panels = Share(count, min(count, rounded_up(panels.blocks, wanted)))
+            rows = Share(out.height, min(out.height, -(-wanted // panels.blocks)))
+        slot = largest(panels) * PANEL // LANES * register
+        filtered = rounded_up(2 * down.taps, 16) + slots * slot
+        projected = filtered + (width + 1) * largest(panels) * PANEL
+        expand, filter, project = (
+            link.stage() if link else _ABSENT
+            for link in (self._expand, self._filter, self._project)
+        )
+        whole = self._channels % LANES == 0 and out.width // pixels.blocks >= block
+        if direct := whole and not (self._project or after.residual):
+            filter = Stage(filter.weights, after.bias or filter.bias, after.activation)
+        call = Depthwise(
+            *(images_of(x), out, down, across, self._channels, expand, filter, project, after),
+            *(direct, rows, pixels, panels, block, register, slot, filtered, projected),
+        )
+        outputs, inputs = out.height * out.width, x.shape[2] * x.shape[3]
+        each = 2 * down.taps * across.taps + (out.channels if self._project else 0)
+        tape.add(
+            call,
+            x.shape[0] * rows.blocks * pixels.blocks * panels.blocks,
+            work=x.shape[0] * self._channels * (inputs * depth + outputs * each),
+            scratch=projected + width * rounded_up(out.channels, PANEL) * bool(self._project),
+        )
