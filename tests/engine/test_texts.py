@@ -6,7 +6,7 @@ import pytest
 from onnx import helper
 
 from snoek_engine import InvalidInput
-from tests.engine.foreign_nodes import MICROSOFT
+from tests.engine.foreign_nodes import MICROSOFT, ML
 from tests.engine.graphs import assert_close, oracle, watching, worker_of
 
 WORDS = ["a", "bb", "cc", "Cc", "d_1", "é", "?"]
@@ -86,3 +86,21 @@ def test_bad_texts_are_refused(element, message):
     worker = worker_of(vectoriser(np.random.default_rng(0)), memory_limit=2**20)
     with pytest.raises(InvalidInput, match=message):
         worker.execute_and_wait(np.array([[element]], object))
+
+
+def test_only_the_chosen_column_must_hold_categories():
+    encoder = {"cats_strings": ["a", "é"], "zeros": 0, "domain": ML}
+    nodes = [
+        helper.make_node("Gather", ["x", "second"], ["g"], axis=1),
+        helper.make_node("OneHotEncoder", ["g"], ["y"], **encoder),
+    ]
+    x = helper.make_tensor_value_info("x", onnx.TensorProto.STRING, [None, 2])
+    second = onnx.numpy_helper.from_array(np.array([1]), "second")
+    graph = helper.make_graph(nodes, "g", [x], [helper.make_empty_tensor_value_info("y")], [second])
+    opsets = [helper.make_opsetid("", 17), helper.make_opsetid(ML, 1)]
+    worker = worker_of(helper.make_model(graph, opset_imports=opsets).SerializeToString())
+    with watching() as seen:
+        y = worker.execute_and_wait(np.array([["?", "é".encode()], ["?", "a"]], object))["y"]
+    assert (y.tolist(), seen.host) == ([[[0, 1]], [[1, 0]]], ["Categories"])
+    with pytest.raises(InvalidInput, match="'b' is not one of the categories"):
+        worker.execute_and_wait(np.array([["?", b"b"]], object))

@@ -6,7 +6,10 @@ from typing import Any
 
 import numpy as np
 
+from snoek_engine.operators.limits import check_size
 from snoek_engine.operators.registry import Array
+
+_ONE = np.float32(1)
 
 
 class Grams:
@@ -29,7 +32,8 @@ class Grams:
         whole = runs and not any(len(run) % n for n, run in runs.items())
         if not whole or sum(len(run) // n for n, run in runs.items()) != len(ngram_indexes):
             raise ValueError("ngram_indexes needs one value for each n-gram of the pool")
-        numbers = (column + 1 for column in ngram_indexes)  # so that only a miss is false
+        self.width = max(ngram_indexes) + 1
+        numbers = (column - self.width for column in ngram_indexes)  # so that only a miss is false
         tables = {
             n: dict(
                 zip(run if n == 1 else zip(*[iter(run)] * n, strict=True), numbers, strict=False)
@@ -38,28 +42,32 @@ class Grams:
         }
         self._tables = [x for x in tables.items() if min_gram_length <= x[0] <= max_gram_length]
         self._farthest, self._once = max_skip_count + 1, mode == "IDF"
-        self.width, self._weights = max(ngram_indexes) + 1, None
+        self._weights = None
         if mode != "TF" and weights:
             self._weights = np.zeros(self.width, np.float32)
             self._weights[list(ngram_indexes)] = weights
 
-    def count(self, rows: Iterable[list[Any]], height: int) -> Array:
-        y = np.zeros((height, self.width), np.float32)
-        cells: Any = y.ravel().data
-        before = -1
+    def count(self, rows: Iterable[list[Any]]) -> Array:
+        found: list[int] = []
+        counts = []
         for words in rows:
+            before = len(found)
             for length, table in self._tables:
-                for grams in (words,) if length == 1 else self._of_length(length, words):
-                    for number in filter(None, map(table.get, grams)):
-                        cells[before + number] += 1
-            before += self.width
+                if length == 1:
+                    found += filter(None, map(table.get, words))
+                    continue
+                for step in range(1, min(self._farthest, (len(words) - 1) // (length - 1)) + 1):
+                    shifted = [words[i:] for i in range(0, length * step, step)]
+                    found += filter(None, map(table.get, zip(*shifted)))  # noqa: B905
+            counts.append(len(found) - before)
+            check_size(8 * len(found))
+        # The numbers count back from the end of a row.
+        y, cells = np.zeros((len(counts), self.width), np.float32), np.array(found, np.intp)
+        if len(counts) > 1:
+            cells += np.arange(self.width, y.size + 1, self.width).repeat(counts)
+        np.add.at(y.ravel(), cells, _ONE)
         if self._once:
             np.minimum(y, 1, out=y)
         if self._weights is not None:
             y *= self._weights
         return y
-
-    def _of_length(self, length: int, words: list[Any]) -> Iterable[Iterable[tuple[Any, ...]]]:
-        """The n-grams at each distance between their words."""
-        for distance in range(1, min(self._farthest, (len(words) - 1) // (length - 1)) + 1):
-            yield zip(*[words[i:] for i in range(0, length * distance, distance)])  # noqa: B905

@@ -21,7 +21,6 @@ from snoek_engine.operators.registry import Array, dims, namespace, operator, sa
 from snoek_proto.errors import InvalidInput
 
 Reduction: TypeAlias = Literal["none", "add", "mul", "max", "min", "mean"]
-FEW = 64  # values that Python looks through in less time than numpy needs to start
 UFUNCS = {"add": "add", "mul": "multiply", "max": "maximum", "min": "minimum"}
 
 
@@ -30,8 +29,7 @@ def check_indices(indices: Array, size: int, *, negative: bool = True) -> None:
     if not indices.size:
         return
     least = -size if negative else 0
-    few = indices.ravel().tolist() if indices.size <= FEW else None
-    for index in (max(few), min(few)) if few else (int(indices.max()), int(indices.min())):
+    for index in (int(indices.max()), int(indices.min())):
         if not least <= index < size:
             valid = f"indices must be from {least} to {size - 1}" if size else "the axis is empty"
             raise InvalidInput(f"index {index} is out of range; {valid}")
@@ -39,6 +37,11 @@ def check_indices(indices: Array, size: int, *, negative: bool = True) -> None:
 
 @operator("Gather")
 def gather(x: Array, indices: Array, /, *, axis: int = 0) -> Array:
+    if type(x) is np.ndarray and x.size and x.ndim and indices.ndim:
+        try:  # numpy checks the indices too, and far sooner
+            return x.take(indices, axis)
+        except (IndexError, OverflowError, ValueError):
+            pass
     axis = checked_axis(axis, x.ndim)
     check_indices(indices, x.shape[axis])
     return namespace(x).asarray(x.take(indices, axis), x.dtype)  # one string comes bare

@@ -107,9 +107,8 @@ def tf_idf_vectorizer(
         pool_strings=tuple(pool_strings),
         weights=tuple(weights),
     )
-    check_size(x.size * OBJECT_BYTES)
-    rows = np.atleast_2d(x)
-    return grams.count(map(np.ndarray.tolist, rows), len(rows)).reshape(*x.shape[:-1], grams.width)
+    check_size(max(x.size, len(x)) * OBJECT_BYTES)
+    return grams.count(np.atleast_2d(x).tolist()).reshape(*x.shape[:-1], grams.width)
 
 
 _grams = lru_cache(8)(Grams)

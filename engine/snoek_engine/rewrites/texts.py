@@ -8,13 +8,15 @@ import onnx_ir as ir
 from snoek_engine.operators import FUSED, attributes
 from snoek_engine.operators.arguments import each
 from snoek_engine.operators.grams import Grams
+from snoek_engine.operators.ml.tokens import Splitter
 from snoek_engine.program import constant
 from snoek_engine.rewrites.editing import inputs, insert, made_by, rank, substitute
 
 
 def fuse_texts(graph: ir.Graph) -> None:
+    rules = {"Emit": _encoded_labels, "Lookup": _categories, "TfIdfVectorizer": _counted_words}
     for node in list(graph.all_nodes()):
-        rule = {"Emit": _encoded_labels, "TfIdfVectorizer": _counted_words}.get(node.op_type)
+        rule = rules.get(node.op_type)
         with suppress(ValueError, MemoryError):  # a run will report what is wrong
             if rule and node.graph and (result := rule(node)):
                 substitute(node, result)
@@ -39,7 +41,7 @@ def _counted_words(node: ir.Node) -> ir.Value | None:
     if (tokens := made_by(x, "Tokens")) is None or rank(x) != 2:
         return None
     (x,), given, grams = inputs(tokens), attributes(tokens), Grams(**attributes(node))
-    if given.pop("padding") in grams.words:
+    if given["padding"] in grams.words:
         return None
     case = None
     if (normalizer := made_by(x, "StringNormalizer")) and not attributes(normalizer)["stopwords"]:
@@ -48,4 +50,18 @@ def _counted_words(node: ir.Node) -> ir.Value | None:
         x = inputs(reshape)[0]
     if admit := made_by(x, "Admit"):
         x = inputs(admit)[0]
-    return insert(node, "CountWords", [x], FUSED, case=case, grams=grams, **given)
+    split = Splitter(given["pattern"], given["least"], case or "NONE")
+    return insert(node, "CountWords", [x], FUSED, split=split, grams=grams, least_rows=bool(case))
+
+
+def _categories(node: ir.Node) -> ir.Value | None:
+    """Lookup(Gather(Admit(x))), or the same with no Gather, as skl2onnx encodes a column."""
+    x, given = inputs(node)[0], attributes(node)
+    if gather := made_by(x, "Gather"):
+        x, given["axis"] = gather.inputs[0], attributes(gather)["axis"]
+    admit = made_by(x, "Admit")
+    if admit is None or x.dtype != ir.DataType.STRING:
+        return None
+    return insert(
+        node, "Categories", [admit.inputs[0], gather and gather.inputs[1]], FUSED, **given
+    )

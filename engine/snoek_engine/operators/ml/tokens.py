@@ -1,7 +1,7 @@
 """Splitting text into tokens, for scikit-learn's vectorisers."""
 
 import re
-from functools import partial
+from functools import lru_cache
 
 import numpy as np
 
@@ -13,11 +13,38 @@ from snoek_engine.operators.registry import FUSED, Array, dims, operator
 from snoek_engine.operators.strings import check_room, recased
 
 
+class Splitter:
+    """Finds the runs of one class of characters, after changing their case."""
+
+    def __init__(self, pattern: re.Pattern[str], least: int, case: str = "NONE") -> None:
+        self._pattern, self._least, self._case = pattern, least, case
+        self._table = _spacing(pattern, case)
+
+    def tokens(self, text: str) -> list[str]:
+        if self._table and text.isascii():  # in a third of the time
+            found = text.encode().translate(self._table).decode().split()
+        else:
+            found = self._pattern.findall(
+                text if self._case == "NONE" else recased(self._case, text)
+            )
+        return found if self._least == 1 else [x for x in found if len(x) >= self._least]
+
+
+@lru_cache(64)
+def _spacing(pattern: re.Pattern[str], case: str) -> bytes | None:
+    """Turns ASCII outside the class into spaces. None if a token can hold white space itself."""
+    letters = "".join(map(chr, range(128)))
+    letters = letters if case == "NONE" else recased(case, letters)
+    if any(x.isspace() and pattern.match(x) for x in letters):
+        return None
+    return "".join(x if pattern.match(x) else " " for x in letters).ljust(256).encode()
+
+
 @operator("Tokens", domain=FUSED, host=True, shapes=lambda node: [[*dims(node), None]])
 def tokens(x: Array, /, *, pattern: re.Pattern[str], least: int, padding: str) -> Array:
     """The matches of `least` characters or more in each string, along a new last axis."""
     check_room(each(len, x, np.int64) * OBJECT_BYTES // 2)
-    found = each(partial(_split, pattern, least), x)
+    found = each(Splitter(pattern, least).tokens, x)
     counts = each(len, found, np.int64)
     y = np.full((*x.shape, counts.max(initial=0)), padding, object)
     y[np.arange(y.shape[-1]) < counts[..., None]] = [token for row in found.flat for token in row]
@@ -25,17 +52,8 @@ def tokens(x: Array, /, *, pattern: re.Pattern[str], least: int, padding: str) -
 
 
 @operator("CountWords", domain=FUSED, host=True)
-def count_words(
-    x: Array, /, *, case: str | None, pattern: re.Pattern[str], least: int, grams: Grams
-) -> Array:
-    """Admit, StringNormalizer if there is a `case`, Tokens and TfIdfVectorizer, on each string."""
-    check_size(x.size * OBJECT_BYTES)
-    texts = [*map(as_text, x.ravel().tolist())] or [""] * (case is not None)
-    check_size(sum(map(len, texts)) * OBJECT_BYTES // 2)
-    cased = texts if case in (None, "NONE") else map(partial(recased, case), texts)
-    return grams.count(map(partial(_split, pattern, least), cased), len(texts))
-
-
-def _split(pattern: re.Pattern[str], least: int, text: str) -> list[str]:
-    found = pattern.findall(text)
-    return found if least == 1 else [token for token in found if len(token) >= least]
+def count_words(x: Array, /, *, split: Splitter, grams: Grams, least_rows: int) -> Array:
+    """Admit, StringNormalizer (which gives at least one row), Tokens and TfIdfVectorizer."""
+    texts = [*map(as_text, x.flat)] or [""] * least_rows
+    check_size((sum(map(len, texts)) // 2 + x.size) * OBJECT_BYTES)
+    return grams.count(map(split.tokens, texts))
