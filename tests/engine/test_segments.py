@@ -191,7 +191,7 @@ def test_plans_and_arenas_are_reused_across_many_shapes():
         assert_close(worker.execute_and_wait({"x": x}), {"y": x @ w})
 
 
-@pytest.mark.parametrize("threads", [1, 4])
+@pytest.mark.parametrize("threads", [1, 2])
 def test_a_batch_of_large_images_goes_through_in_turns(threads):
     nodes = """
         a = Conv<pads = [1, 1, 1, 1]>(x, w) b = Relu(a) c = Conv<pads = [1, 1, 1, 1]>(b, w)

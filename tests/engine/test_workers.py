@@ -88,7 +88,7 @@ def test_taking_the_weights_over_leaves_one_copy():
     constants = {"filters": normal(rng, 512, 512, 1, 2), "w": normal(rng, 1024, 512)}
     constants["table"] = normal(rng, 512, 1, 1024)
     x = normal(rng, 1, 512, 1, 2)
-    source = model_of(nodes, {"x": x}, constants)
+    source = model_of(nodes, {"x": x}, constants, static=True)  # too small for Winograd's weights
     expected = worker_of(source, "reference").execute_and_wait(x)
     worker_of(source)  # so that what is imported on first use is not counted
     tracemalloc.start()
