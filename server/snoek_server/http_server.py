@@ -44,8 +44,8 @@ class HttpServer:
             proxy_headers=False,
         )
         self._config.load()
-        self._connections = cast(set[Connection], self._state.connections)
-        self._watchdog = Watchdog(self._connections, stall_seconds, idle_seconds)
+        self.connections = cast(set[Connection], self._state.connections)
+        self._watchdog = Watchdog(self.connections, stall_seconds, idle_seconds)
         self._stall_seconds, self._draining = stall_seconds, False
 
     async def start(self, listener: socket.socket, tls: ssl.SSLContext | None) -> None:
@@ -64,19 +64,19 @@ class HttpServer:
     def drain(self) -> None:
         """Keep answering, but have callers connect anew, which may be to another replica."""
         self._draining = True
-        for connection in self._connections:
+        for connection in self.connections:
             connection.close_after_reply()
 
     async def stop(self, grace: float) -> None:
         self._server.close()
         self._watching.cancel()
-        for connection in list(self._connections):
+        for connection in list(self.connections):
             connection.shutdown()
         end = (loop := asyncio.get_running_loop()).time() + grace
-        while self._connections and loop.time() < end:
+        while self.connections and loop.time() < end:
             await asyncio.sleep(_POLL_SECONDS)
             self._watchdog.look(_POLL_SECONDS)
-        for connection in list(self._connections):
+        for connection in list(self.connections):
             connection.wire.abort()
         if self._state.tasks:  # each ends as it learns that its caller is gone
             await asyncio.wait(self._state.tasks, timeout=1)

@@ -81,7 +81,7 @@ def exchange(service, model, turns):
         async with serving(service) as (server, _, first, _):
             address = first.get_extra_info("peername")
             streams = [await asyncio.open_connection(*address) for _ in max(turns, key=len)]
-            while len(server.server_state.connections) <= len(streams):
+            while len(server.connections) <= len(streams):
                 await asyncio.sleep(0.001)
             for bodies in turns:
                 started.clear()
