@@ -198,7 +198,7 @@ def _narrow(region: Region, choice: Choice, taken: Taken) -> None:
     for node in inner:
         axes, output = region[node], node.outputs[0]
         if node.op_type == "Reshape":
-            shapes = [*(inputs(node)[0].shape or ())], [*(output.shape or ())]
+            shapes = sizes_of(inputs(node)[0]) or [], sizes_of(output) or []
             target = _target(*shapes, axes[0] or 0, narrowed[output], choice.size)
             node.replace_input_with(1, new_integers(target or []))
             node.attributes.pop("allowzero", None)

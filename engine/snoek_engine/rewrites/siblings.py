@@ -1,13 +1,25 @@
 """Joins dense layers that read the same value, such as a query, key and value, into one."""
 
 from collections import defaultdict
+from itertools import accumulate, pairwise
 
 import numpy as np
 import onnx_ir as ir
 
 from snoek_engine.loading.pruning import remove
+from snoek_engine.loading.symbols import is_fixed
 from snoek_engine.operators import FUSED, attributes
-from snoek_engine.rewrites.editing import hand_over, inputs, insert, new_constant, new_integers
+from snoek_engine.rewrites.editing import (
+    hand_over,
+    inputs,
+    insert,
+    made_by,
+    new_constant,
+    new_integers,
+    only_for,
+    rank,
+    sizes_of,
+)
 
 
 def merge_siblings(graph: ir.Graph) -> None:
@@ -19,6 +31,25 @@ def merge_siblings(graph: ir.Graph) -> None:
     for layers in families.values():
         if len(layers) > 1:
             _merge(layers)
+
+
+def part_siblings(graph: ir.Graph) -> None:
+    """The reverse, for layers that come joined, so that each part can be narrowed alone."""
+    for split in [node for node in graph if node.op_type == "Split"]:
+        joined = inputs(split)[0]
+        layer, widths = made_by(joined, "Dense"), [(sizes_of(x) or [0])[-1] for x in split.outputs]
+        if layer is None or layer.inputs[3] or not only_for(joined, split) or not is_fixed(widths):
+            continue
+        x, w, b, _ = inputs(layer)
+        if attributes(split)["axis"] not in (-1, (rank(joined) or 0) - 1) or not all(widths):
+            continue
+        for part, (start, end) in zip(
+            split.outputs, pairwise([0, *accumulate(widths)]), strict=True
+        ):
+            own = [v and new_constant(v.const_value.numpy()[..., start:end]) for v in (w, b)]
+            hand_over(part, insert(layer, "Dense", [x, *own, None], FUSED, **attributes(layer)))
+        remove(split)
+        remove(layer)
 
 
 def _merge(layers: list[ir.Node]) -> None:

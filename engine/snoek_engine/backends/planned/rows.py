@@ -98,11 +98,14 @@ def gather(node: ir.Node, record: Record) -> Lowered:
         axis = checked_axis(given, x.ndim)
         if indices.dtype not in (np.int64, np.int32):
             raise ValueError("indices must be int32 or int64")
-        before, choices, after = x.shape[:axis], x.shape[axis], x.shape[axis + 1 :]
-        x, indices = tape.dense(x), tape.dense(indices)
-        target = tape.new((*before, *indices.shape, *after), dtype=x.dtype)
-        row = math.prod(after) * x.dtype.itemsize
-        record(tape, x, indices, target, math.prod(before), choices, row)
+        if node.op_type == "Pick" and indices.shape == x.shape[axis : axis + 1]:
+            return x  # rising, so they are all the tokens
+        order = x.order if indices.ndim == 1 else None  # a list keeps the axes where they lie
+        laid, place = (x, axis) if order is None else (x.transpose(order), order.index(axis))
+        outer, row = math.prod(laid.shape[:place]), math.prod(laid.shape[place + 1 :])
+        x, indices = tape.dense(x, order), tape.dense(indices)
+        target = tape.new((*x.shape[:axis], *indices.shape, *x.shape[axis + 1 :]), order, x.dtype)
+        record(tape, x, indices, target, outer, x.shape[axis], row * x.dtype.itemsize)
         return target
 
     return Lowered(plan, node.inputs)

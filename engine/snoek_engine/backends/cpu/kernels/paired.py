@@ -43,8 +43,9 @@ from snoek_engine.backends.cpu.kernels.simd import (
 )
 from snoek_engine.backends.cpu.target import LANES, PANEL, TARGET
 
-# A tile's statistics: each row's sum over pairs, what undoes its scale, and whether any is odd.
-PAIRS, SCALES, ODD = 0, TILE_ROWS, 2 * TILE_ROWS
+# A tile's statistics: each row's sum over pairs, and what undoes its scale. The first is NaN for
+# a row that cannot be scaled, such as one with an infinity.
+PAIRS, SCALES = 0, TILE_ROWS
 LEAST_SQUARES, MOST_SQUARES = 2.0**-80, 2.0**80  # of a row that can be scaled
 SETTLED_PANELS = 256 // PANEL  # are activated together, while they are in the cache
 REGISTERS = PANEL // LANES
@@ -97,15 +98,18 @@ def _pinned(builder: Builder, value: Value, register: int) -> Value:
     return builder.asm(kind, "", f"={name},{name},~{{memory}}", [value], side_effect=True)
 
 
-def _tile_typing(height: Any) -> Any:
-    return types.void(height, *[INT] * 6) if isinstance(height, types.IntegerLiteral) else None
+def _tile_typing(*given: Any) -> Any:
+    constants = all(isinstance(kind, types.IntegerLiteral) for kind in given)
+    return types.void(*given, *[INT] * 6) if constants else None
 
 
-@primitive(lambda height, sums, tile, panel, lines, ahead, pace: _tile_typing(height))
-def _paired_sums(builder: Builder, _: Any, height: Value, *operands: Value) -> None:
-    """A tile against a block of a panel, register by register, since none is to spare."""
+@primitive(
+    lambda height, streams, sums, tile, panel, lines, ahead, pace: _tile_typing(height, streams)
+)
+def _paired_sums(builder: Builder, _: Any, height: Value, streams: Value, *operands: Value) -> None:
+    """A tile against a block of a panel. It fetches from so many parts of the block `ahead`."""
     (sums, tile, panel, lines, ahead, pace), word = operands, height.type
-    rows = range(height.constant)
+    rows, part = range(height.constant), 4 * LINE * PANEL // streams.constant
 
     def moved(address: Value, count: Value, size: int) -> Value:
         return builder.add(address, builder.mul(count, word(size)))
@@ -135,8 +139,9 @@ def _paired_sums(builder: Builder, _: Any, height: Value, *operands: Value) -> N
         b = moved(builder.add(panel, word(4 * HEADER * PANEL)), loop.index, 4 * LINE * PANEL)
         fetched = moved(ahead, builder.mul(loop.index, pace), PREFETCHES * LINE // STEP)
         for k in range(0, LINE, STEP):
-            for i in range(PREFETCHES):
-                prefetch(builder, None, moved(fetched, pace, k // STEP * PREFETCHES + i))
+            for i in range(k // STEP * PREFETCHES, (k // STEP + 1) * PREFETCHES):
+                for stream in range(streams.constant):
+                    prefetch(builder, None, moved(moved(fetched, pace, i), lines, stream * part))
             pair = list(zip(weights(b, k, W0), weights(b, k + 1, W1), strict=True))
             for row in rows:
                 x0, x1 = value(a, row * LINE + k, X0), value(a, row * LINE + k + 1, X1)
@@ -156,18 +161,27 @@ def _paired_sums(builder: Builder, _: Any, height: Value, *operands: Value) -> N
 
 
 @inline
-def _plain_sums(tile: int, row: int, panel: int, lines: int) -> Vec:
-    """One row with no pairs. It is as fast for a row or two, and right for any values."""
-    a, b = at(tile, STATISTICS + row * LINE), at(panel, HEADER * PANEL)
-    c0 = c1 = c2 = c3 = splat(0, PANEL)
-    for _ in range(lines):
-        for k in range(0, LINE, STEP):
-            c0 += read(a, k, float32) * _running_sums(load(b, k * PANEL, PANEL))
-            c1 += read(a, k + 1, float32) * _running_sums(load(b, (k + 1) * PANEL, PANEL))
-            c2 += read(a, k + 2, float32) * load(b, (k + 2) * PANEL, PANEL)
-            c3 += read(a, k + 3, float32) * load(b, (k + 3) * PANEL, PANEL)
-        a, b = a + 4 * TILE_ROWS * LINE, b + 4 * LINE * PANEL
-    return (c0 + c1) + (c2 + c3)
+def _plain_line(a: int, b: int, line: int) -> Vec:
+    a, b = a + 4 * line * TILE_ROWS * LINE, b + 4 * line * LINE * PANEL
+    sums = splat(-0.0, PANEL)
+    for k in range(0, LINE, STEP):
+        sums += read(a, k, float32) * _running_sums(load(b, k * PANEL, PANEL))
+        sums += read(a, k + 1, float32) * _running_sums(load(b, (k + 1) * PANEL, PANEL))
+        sums += read(a, k + 2, float32) * load(b, (k + 2) * PANEL, PANEL)
+        sums += read(a, k + 3, float32) * load(b, (k + 3) * PANEL, PANEL)
+    return sums
+
+
+@shared
+def _plain_sums(sums: int, a: int, panel: int, lines: int) -> None:
+    """One row with no pairs, which is right for any values. Memory is faster in three streams."""
+    b, third, result = at(panel, HEADER * PANEL), lines // 3, splat(0, PANEL)
+    for line in range(third):
+        first, second = _plain_line(a, b, line), _plain_line(a, b, third + line)
+        result += first + second + _plain_line(a, b, 2 * third + line)
+    for line in range(3 * third, lines):
+        result += _plain_line(a, b, line)
+    store(sums, 0, result)
 
 
 @shared
@@ -177,26 +191,28 @@ def _prepare(p: Paired, source_row: int, line: int, lines: int, tile: int, row: 
     rest, x = divmod(source_row, patches.width)
     image, y = divmod(rest, patches.height)
     start = image * patches.image_stride + y * patches.y_stride + x * patches.x_stride
-    tap, k = divmod(line * LINE, m.depth)
-    tap_y, tap_x = divmod(tap, patches.taps_x)
+    per_tap = blocks(m.depth, LINE)
+    tap, skipped = divmod(line, per_tap)
     squares = pairs = sizes = splat(0, LINE)
-    target = at(tile, STATISTICS + row * LINE)
-    for i in range(lines):
-        index = start + tap_y * patches.tap_y_stride + tap_x * patches.tap_x_stride + k
-        values = load(m.a, index, LINE) * load(p.balance, (line + i) * LINE, LINE)
-        if (k := k + LINE) >= m.depth:
-            values, k = keep_first(values, m.depth - k + LINE, 0), 0
-            tap_y, tap_x = (tap_y, tap_x + 1) if tap_x + 1 < patches.taps_x else (tap_y + 1, 0)
-        store(target, i * TILE_ROWS * LINE, values)
-        squares += values * values
-        pairs += values * _partners(values)
-        sizes += absolute(values)
+    target, done = at(tile, STATISTICS + row * LINE), 0
+    while done < lines:
+        tap_y, tap_x = divmod(tap, patches.taps_x)
+        source = m.a + 4 * (start + tap_y * patches.tap_y_stride + tap_x * patches.tap_x_stride)
+        for k in range(skipped * LINE, min(per_tap, skipped + lines - done) * LINE, LINE):
+            values = load(source, k, LINE) * load(p.balance, (line + done) * LINE, LINE)
+            if m.depth - k < LINE:
+                values = keep_first(values, m.depth - k, 0)
+            store(target, done * TILE_ROWS * LINE, values)
+            squares += values * values
+            pairs += values * _partners(values)
+            sizes += absolute(values)
+            done += 1
+        tap, skipped = tap + 1, 0
     square, pair, count = total(squares), total(pairs), float32(lines * LINE)
     if not LEAST_SQUARES < square < MOST_SQUARES:
         odd = total(sizes) != 0
-        write(tile, PAIRS + row, float32(0))
+        write(tile, PAIRS + row, float32(math.nan if odd else 0))
         write(tile, SCALES + row, float32(odd))
-        write(tile, ODD, read(tile, ODD, float32) + float32(odd))
         return
     # Two outliers in one pair would swamp the other terms, so their row is made smaller.
     size = math.sqrt(square / count + abs(pair) / math.sqrt(count))
@@ -215,24 +231,28 @@ def _multiply_panel(
     tile = at(sums, SUMS)
     tiles = blocks(rows, TILE_ROWS)
     least, taller = divmod(rows, tiles)
-    pace = min(CACHE_LINE, blocks(4 * (STEP * PANEL + 4), tiles * PREFETCHES))
+    streams = 1 if tiles >= STEP else 2
+    pace = min(CACHE_LINE, blocks(4 * (STEP * PANEL + 4), tiles * streams * PREFETCHES))
     prefetch(at(m.epilogue.bias, column))
     for number in range(tiles):
         height, index = least + (number < taller), row * m.out_stride + column
-        for i in range(height):
-            prefetch(at(m.epilogue.residual or m.out, index + i * m.out_stride))
-        if height < 3 or read(tile, ODD, float32):
-            for i in range(height):
-                store(sums, i * PANEL, _plain_sums(tile, i, panel, lines))
+        for i in range(TILE_ROWS):
+            prefetch((m.epilogue.residual or m.out) + 4 * (index + i * m.out_stride))
+        if height == 5 and streams == 1:
+            _paired_sums(5, 1, sums, tile, panel, lines, ahead, pace)
+        elif streams == 1:
+            _paired_sums(4, 1, sums, tile, panel, lines, ahead, pace)
         elif height == 5:
-            _paired_sums(5, sums, tile, panel, lines, ahead, pace)
+            _paired_sums(5, 2, sums, tile, panel, lines, ahead, pace)
         elif height == 4:
-            _paired_sums(4, sums, tile, panel, lines, ahead, pace)
-        else:
-            _paired_sums(3, sums, tile, panel, lines, ahead, pace)
+            _paired_sums(4, 2, sums, tile, panel, lines, ahead, pace)
+        elif height > 1:
+            _paired_sums(3, 2, sums, tile, panel, lines, ahead, pace)
         scale = load(panel, PANEL, PANEL)
         bias = load(m.epilogue.bias, column, PANEL) if m.epilogue.bias else splat(0, PANEL)
         for i in range(height):
+            if height == 1 or math.isnan(read(tile, PAIRS + i, float32)):
+                _plain_sums(at(sums, i * PANEL), at(tile, STATISTICS + i * LINE), panel, lines)
             y = load(sums, i * PANEL, PANEL) * scale * read(tile, SCALES + i, float32) + bias
             finish(m.epilogue, m.out, index + i * m.out_stride, y, m.columns - column)
         row, tile = row + height, at(tile, _tile_values(lines))
@@ -245,7 +265,6 @@ def _prepare_tiles(p: Paired, row: int, rows: int, line: int, lines: int, tile: 
     least, taller = divmod(rows, tiles)
     for number in range(tiles):
         height = least + (number < taller)
-        write(tile, ODD, float32(0))
         for i in range(height):
             _prepare(p, row + i, line, lines, tile, i)
         row, tile = row + height, at(tile, _tile_values(lines))
