@@ -82,7 +82,7 @@ def watching():
         yield seen
 
 
-def run_guarded(model, inputs):
+def run_guarded(model, inputs, **config):
     """Run with NaNs around every tensor: reading one spoils the result, and writing one is seen."""
     new, allocate, tensors, arenas = Tape.new, workspace.allocate, [], []
 
@@ -101,7 +101,7 @@ def run_guarded(model, inputs):
         plans.append(plan)
         return bind(space, plan)
 
-    worker, plans = worker_of(model), []
+    worker, plans = worker_of(model, **config), []
     with (
         mock.patch.object(Tape, "new", guarded_new),
         mock.patch.object(Tape, "release"),

@@ -1,4 +1,4 @@
-"""Quantised graphs run on the float kernels, and give what their integer definitions give."""
+"""Quantised graphs run on kernels, and give what their integer definitions give."""
 
 import numpy as np
 import pytest
@@ -34,6 +34,11 @@ NATIVE = {
         y = DequantizeLinear (p, t, z)""",
         X,
     ),
+    "dequantised weights": (
+        """q = QuantizeLinear (x, s, z) d = DequantizeLinear (q, s, z)
+        m = DequantizeLinear (w, ws, wz) y = MatMul (d, m)""",
+        X,
+    ),
     "convolution": (
         """q = QuantizeLinear (x, s, z)
         c = QLinearConv <group = 2, pads = [1, 0, 1, 2]> (q, s, z, f, ws, wz, t, z, b)
@@ -56,7 +61,7 @@ MIXED = {
 
 @pytest.mark.parametrize(("nodes", "x"), NATIVE.values(), ids=NATIVE)
 def test_runs_wholly_in_kernels(nodes, x):
-    assert "Levels" in check_native(nodes, {"x": x}, CONSTANTS, against="reference", tolerance=0)
+    assert "Recode" in check_native(nodes, {"x": x}, CONSTANTS, against="reference", tolerance=0)
 
 
 @pytest.mark.parametrize(("nodes", "outputs"), MIXED.values(), ids=MIXED)
@@ -64,7 +69,7 @@ def test_integers_are_there_for_whoever_reads_them(nodes, outputs):
     model = model_of(nodes, {"x": X}, CONSTANTS, outputs)
     with watching() as seen:
         got = worker_of(model).execute_and_wait({"x": X})
-    assert "Levels" in seen.kernels
+    assert "Recode" in seen.kernels
     assert_close(got, worker_of(model, "reference").execute_and_wait({"x": X}), 0)
 
 

@@ -24,13 +24,13 @@ def test_model_is_one_native_call(name):
 
 HEAVY = {
     "forest": {"Forest"},
-    "minilm-int8": {"MatMulInteger", "DynamicQuantizeLinear", "Levels", "Dense"},
+    "minilm-int8": {"MatMulInteger", "DynamicQuantizeLinear", "Encode", "IntegerLayer"},
     "minilm-fused": {"FusedAttention", "Dense", "Softmax", "LayerNormalization"},
     "keras-unet": {"ConvTranspose", "Resize"},
     "minilm-fused-fp16": {"MatMul", "Gelu", "LayerNormalization", "Dense"},
     "sklearn-neighbours": {"Scan", "Distances", "TopK"},
     "piper": {"ConvTranspose", "FusedConv"},
-    "resnet18-qoperator": {"QLinearConv", "QuantizeLinear", "DequantizeLinear", "FusedConv"},
+    "resnet18-qoperator": {"QLinearConv", "Encode", "Decode", "IntegerLayer", "MaxPool"},
 }
 
 

@@ -1,5 +1,6 @@
 """The backends, and how to choose one."""
 
+import logging
 import threading
 from abc import ABC, abstractmethod
 from contextlib import AbstractContextManager, nullcontext
@@ -17,6 +18,8 @@ from snoek_engine.model import Model
 from snoek_engine.operators import Array
 from snoek_engine.program import Program, interpret
 from snoek_engine.tensor import as_array
+
+log = logging.getLogger(__name__)
 
 
 def best_backend_for(device: DeviceType | str) -> BackendType:
@@ -99,22 +102,35 @@ _starting = threading.Lock()
 
 
 def backend_of(kind: BackendType, config: WorkerConfig | None = None) -> Backend:
-    """The process's one backend of this kind. CUDA has one for each precision and set of GPUs."""
+    """The process's one backend of this kind, for each precision and set of GPUs."""
     with _starting:
-        if kind is not BackendType.CUDA:
-            return _start(kind)
         config = config or WorkerConfig()
-        return _start(kind, config.precision == "fast", config.gpus or (0,))
+        fast = precision_on(kind, config.precision) == "fast"
+        return _start(kind, fast, (kind is BackendType.CUDA and config.gpus) or (0,))
 
 
 @cache
-def _start(kind: BackendType, fast: bool = False, gpus: tuple[int, ...] = (0,)) -> Backend:
+def precision_on(kind: BackendType, wanted: str) -> str:
+    """What a backend computes in. Where `fast` would gain nothing, it is `exact`."""
+    if wanted == "exact" or kind is BackendType.CUDA:
+        return wanted
+    if kind is BackendType.REFERENCE:
+        return "exact"
+    from snoek_engine.backends.cpu.target import SHORTS_GAIN
+
+    if not SHORTS_GAIN:
+        log.warning("Precision 'fast' would gain nothing on this CPU, so it runs 'exact'.")
+    return wanted if SHORTS_GAIN else "exact"
+
+
+@cache
+def _start(kind: BackendType, fast: bool, gpus: tuple[int, ...]) -> Backend:
     if kind is BackendType.REFERENCE:
         return ReferenceBackend()
     if kind is BackendType.CPU:
         from snoek_engine.backends.cpu.backend import CpuBackend
 
-        return CpuBackend()
+        return CpuBackend(fast)
     load_cupy()
     from snoek_engine.backends.cuda.runtime.backend import CudaBackend
 

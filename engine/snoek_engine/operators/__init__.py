@@ -10,6 +10,7 @@ from snoek_engine.operators import (  # noqa: F401 (importing a family registers
     elementwise,
     fused,
     indexing,
+    integers,
     levels,
     linear,
     ml,

@@ -1,13 +1,15 @@
 """The rewrites that tuned backends share, and their order."""
 
+from collections.abc import Callable
+
 import numpy as np
 import onnx_ir as ir
 
 from snoek_engine.rewrites import layers, neighbours, patterns, reshapes
 from snoek_engine.rewrites.editing import Rule, apply_rules
 from snoek_engine.rewrites.halves import widen_halves
+from snoek_engine.rewrites.levels import carry_as_levels
 from snoek_engine.rewrites.loops import expose_weights
-from snoek_engine.rewrites.quantized import carry_as_levels
 from snoek_engine.rewrites.texts import fuse_texts
 
 # Patterns come first: a layer would swallow the arithmetic at their edges.
@@ -27,13 +29,13 @@ PASSES: list[list[Rule]] = [
 
 
 @np.errstate(all="ignore")
-def fuse(graph: ir.Graph) -> ir.Graph:
+def fuse(graph: ir.Graph, quantize: Callable[[ir.Graph], None] = carry_as_levels) -> ir.Graph:
     """A copy of the graph in which float32 nodes are fused. Weights are shared where unchanged."""
     graph = graph.clone()
     expose_weights(graph)
     fuse_texts(graph)
     widen_halves(graph)
-    carry_as_levels(graph)
+    quantize(graph)
     for rules in PASSES:
         apply_rules(graph, rules)
     graph.initializers.clear()  # or it would keep the weights that were replaced

@@ -58,10 +58,14 @@ def _merge(layers: list[ir.Node]) -> None:
     biases = [b.const_value.numpy() for layer in layers if (b := inputs(layer)[2])]
     bias = first.inputs[2] and new_constant(np.concatenate(biases))
     operands = [first.inputs[0], new_constant(np.concatenate(weights, 1)), bias, None]
-    sizes = new_integers([matrix.shape[1] for matrix in weights])
-    joined = insert(first, "Dense", operands, FUSED)
+    split_among(layers, insert(first, "Dense", operands, FUSED))
+
+
+def split_among(layers: list[ir.Node], joined: ir.Value) -> None:
+    """Replace each layer with its own columns of a result that is made before the first."""
+    sizes = new_integers([inputs(layer)[1].const_value.shape[1] for layer in layers])
     split = ir.node("Split", [joined, sizes], {"axis": -1}, num_outputs=len(layers))
-    first.prepend(split)
+    layers[0].prepend(split)
     for layer, part in zip(layers, split.outputs, strict=True):
         hand_over(layer.outputs[0], part)
         remove(layer)

@@ -9,6 +9,7 @@ import pytest
 from snoek_engine import BackendType, InvalidInput, WorkerConfig, backends
 from snoek_engine.backends.cuda.lowering import convolution
 from snoek_engine.operators import FUSED
+from tests.engine import test_levels
 from tests.engine.cuda.emulator import Emulator
 from tests.engine.graphs import assert_close, ints, model_of, normal, oracle, worker_of
 from tests.engine.test_batching import MASKS, encoder, pool_of, run_in_groups, sentence
@@ -30,7 +31,9 @@ def emulators(request, monkeypatch):
     if request.param == "gpu":
         return None
     made, start = {fast: Emulator(fast) for fast in (False, True)}, backends._start
-    monkeypatch.setattr(backends, "_start", lambda kind, *x: made[x[0]] if x else start(kind))
+    monkeypatch.setattr(
+        backends, "_start", lambda kind, *x: made[x[0]] if kind == "cuda" else start(kind, *x)
+    )
     return made
 
 
@@ -320,6 +323,11 @@ def test_offsets_that_leave_the_tokens_or_the_mask_are_refused(emulators, offset
     program = backend.compile(ir.Graph(given, [y], nodes=[node]))
     with pytest.raises(InvalidInput, match="PackedAttention"):
         program.run(arrays, backend.workspace(WorkerConfig()))
+
+
+@pytest.mark.parametrize(("nodes", "x"), test_levels.NATIVE.values(), ids=test_levels.NATIVE)
+def test_quantised_layers_run_as_floats(check, nodes, x):
+    check(nodes, {"x": x}, test_levels.CONSTANTS)
 
 
 @pytest.mark.parametrize("shift", [-9, 0, 9, np.nan])

@@ -7,6 +7,7 @@ from snoek_engine.backends.cpu.chains import join_chains
 from snoek_engine.backends.cpu.families import families_called_by
 from snoek_engine.backends.cpu.library import library
 from snoek_engine.backends.cpu.lowering import LOWERINGS
+from snoek_engine.backends.cpu.lowering.shorts import short_weights
 from snoek_engine.backends.cpu.memory import Weights
 from snoek_engine.backends.cpu.planning import CpuPlanner
 from snoek_engine.backends.cpu.prologues import fold_prologues
@@ -18,23 +19,34 @@ from snoek_engine.config import WorkerConfig
 from snoek_engine.model import Model
 from snoek_engine.program import Program
 from snoek_engine.rewrites.fusion import fuse
+from snoek_engine.rewrites.integer_layers import fuse_integer_layers
+from snoek_engine.rewrites.quantized import recognize_quantized
 from snoek_engine.rewrites.sparing import spare_work
 
 
 class CpuBackend(Backend):
     picks_tokens = True
 
+    def __init__(self, fast: bool) -> None:
+        super().__init__()
+        self._fast = fast
+
     def _program_of(self, model: Model) -> Program:
         pieces = padded_pieces(model)
         return self.compile(model.graph) if pieces is None else Packed(model, pieces, self)
 
     def compile(self, graph: ir.Graph) -> Program:
-        graph, weights = fuse(graph), Weights()
+        graph, weights = (
+            fuse(graph, recognize_quantized),
+            Weights(short_weights if self._fast else None),
+        )
+        fuse_integer_layers(graph)
         fold_prologues(graph)
         spare_work(graph)
         join_chains(graph)
         # Every kernel that any shape could need, so that no request waits for the compiler.
-        library().load(families_called_by([CpuPlanner.__module__, *LOWERINGS.modules(graph)]))
+        modules = [CpuPlanner.__module__, *LOWERINGS.modules(graph)]
+        library().load(families_called_by(modules + [short_weights.__module__] * self._fast))
         program = Staging(LOWERINGS, weights, CpuPlanner).program(graph)
         weights.seal()
         return program

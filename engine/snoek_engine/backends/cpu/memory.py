@@ -46,7 +46,9 @@ class Weights:
     Afterwards the graph's own copies are dropped; those that it needs again are read from here.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, shorten: Callable[[Array, "Weights"], Any] | None = None) -> None:
+        """`shorten` may keep a matrix in fewer bits, and then gives its `Multiplier`."""
+        self.shorten = shorten
         self._pending: list[tuple[bool, Stored, Callable[[Array], None]]] = []
         self._shared: dict[ir.Value, Stored] = {}
         self._rebuilders: dict[ir.Value, Callable[[], Array]] = {}

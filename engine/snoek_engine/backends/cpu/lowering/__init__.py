@@ -11,6 +11,7 @@ from snoek_engine.backends.cpu.lowering import (  # noqa: F401 (they register th
     loops,
     pooling,
     products,
+    quantized,
     ranking,
     recurrent,
     resizing,

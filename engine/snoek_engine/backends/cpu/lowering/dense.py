@@ -40,6 +40,9 @@ class PlainWeights:
 
 def multiplier(matrix: Array, weights: Weights, taps: int = 1) -> Multiplier:
     """For a [depth, columns], whose left operands will have rows of `taps` runs."""
+    short: Multiplier | None = weights.shorten and weights.shorten(matrix, weights)
+    if short:
+        return short
     whole_lines = taps == 1 or len(matrix) % (taps * LINE) == 0
     if whole_lines and (scales := balancing_scales(matrix)) is not None:
         return PairedWeights(matrix, scales, weights)

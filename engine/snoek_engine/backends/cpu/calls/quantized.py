@@ -1,0 +1,78 @@
+"""Layers of quantised models: bytes times bytes, summed exactly.
+
+AVX2 multiplies bytes only into 16 bits, where two products can already saturate. So there, inputs
+are clamped to a window of 128 values around their zero point, in which a whole span of steps is
+known to fit. The few that lie outside are listed, and what they lost is added afterwards.
+"""
+
+from enum import IntEnum
+from typing import NamedTuple
+
+from snoek_engine.backends.cpu.calls import Address, Axis, Epilogue, Images
+from snoek_engine.backends.cpu.integer_layout import Layer
+from snoek_engine.backends.cpu.target import LANES
+
+MIDDLE = 64  # of the window
+OUTLIER_BYTES = 12  # a word of what was lost, where its row's sums are, and where its weights are
+CHANNELS = 2 * LANES  # that depthwise filters take at once
+PIXELS = 4  # and the pixels that share their weights
+
+
+class Header(IntEnum):
+    SCALE = 0
+    TOTAL = 1  # of the column's stored weights
+    OFFSET = 2  # what each of them lacks
+
+
+HEADER_ROWS = len(Header)
+
+
+class Windows(NamedTuple):
+    """The pixels that each pixel of a result is made from. A dense layer is one line of them."""
+
+    source: Images  # whose `channels` is the distance between pixels
+    y: Axis
+    x: Axis
+    height: int
+    width: int
+    channels: int  # of one group
+
+
+class Coding(NamedTuple):
+    """What a layer's input means, and what its result is to be."""
+
+    signed: int
+    zero: Address
+    factor: Address  # of all the sums, where that varies
+    rounds: int  # whether the result is bytes. Its activation then clips it to their levels.
+    result_zero: int
+
+
+class ByteProduct(NamedTuple):
+    """With a window, a panel ends in a row for each span: what its sums start from."""
+
+    layer: Layer
+    windows: Windows
+    coding: Coding
+    depth: int
+    span: int  # steps; 0 for no window
+    saturates: int  # whether some inputs outside the window would
+    offsets: int  # whether any column has one
+
+
+class ByteDepthwise(NamedTuple):
+    """A chunk is a line of the result. Panels are CHANNELS wide, with a step for two taps."""
+
+    windows: Windows
+    coding: Coding
+    weights: Address
+    out: Address
+    epilogue: Epilogue
+
+
+class BytePool(NamedTuple):
+    """The largest in each window. A chunk is a line of the result."""
+
+    windows: Windows
+    signed: int
+    out: Address

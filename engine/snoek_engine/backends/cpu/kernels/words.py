@@ -1,0 +1,260 @@
+"""Vectors of integers, and the instructions that multiply them.
+
+Each instruction has a portable form, which stands in where the target lacks it.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+
+from snoek_engine.backends.cpu.kernels.language import primitive
+from snoek_engine.backends.cpu.kernels.simd import INT, Builder, Value, VecType, call, pointer
+from snoek_engine.backends.cpu.target import COMPILING_FOR, SIGNED_BYTES
+
+_I8, _I16, _I32 = ir.IntType(8), ir.IntType(16), ir.IntType(32)
+
+
+def _sized(element: Any, *arguments: Any) -> Callable[..., Any]:
+    """The typing of a primitive whose last argument is the constant width of its result."""
+
+    def typing(width: Any) -> Any:
+        constant = isinstance(width, types.IntegerLiteral)
+        return VecType(width.literal_value, element)(*arguments, width) if constant else None
+
+    return typing
+
+
+def _pick(builder: Builder, first: Value, second: Value, lanes: Any) -> Value:
+    return builder.shuffle_vector(first, second, ir.VectorType(_I32, len(lanes))(list(lanes)))
+
+
+def _cut(builder: Builder, vec: Value, element: Any) -> Value:
+    """The same bits, as other integers."""
+    bits = vec.type.count * vec.type.element.width
+    return builder.bitcast(vec, ir.VectorType(element, bits // element.width))
+
+
+def _spread(builder: Builder, kind: Any, value: Value) -> Value:
+    single = builder.insert_element(kind(None), builder.trunc(value, kind.element), _I32(0))
+    return _pick(builder, single, single, [0] * kind.count)
+
+
+@primitive(lambda address, width: _sized(types.int32, INT)(width))
+def load_words(builder: Builder, result: Any, address: Value, _: Value) -> Value:
+    at = pointer(builder, address, address.type(0), _I8, result)
+    return builder.load(at, align=1, typ=result)
+
+
+@primitive(lambda address, width: _sized(types.uint8, INT)(width))
+def load_bytes(builder: Builder, result: Any, address: Value, width: Value) -> Value:
+    return load_words(builder, result, address, width)
+
+
+@primitive(lambda value, width: _sized(types.int32, INT)(width))
+def splat_word(builder: Builder, result: Any, value: Value, _: Value) -> Value:
+    return _spread(builder, result, value)
+
+
+@primitive(lambda value, width: _sized(types.uint8, INT)(width))
+def splat_byte(builder: Builder, result: Any, value: Value, _: Value) -> Value:
+    return _spread(builder, result, value)
+
+
+def _lanewise(emit: Callable[[Builder, Value, Value], Value]) -> Callable[..., Any]:
+    """For two vectors of one type, or a vector and an integer."""
+
+    def widened(builder: Builder, result: Any, left: Value, right: Value) -> Value:
+        return emit(
+            builder, left, right if right.type == result else _spread(builder, result, right)
+        )
+
+    return primitive(lambda a, b: a(a, b if isinstance(b, VecType) else INT))(widened)
+
+
+def _intrinsic(name: str) -> Callable[..., Any]:
+    def emit(builder: Builder, a: Value, b: Value) -> Value:
+        return call(builder, f"llvm.{name}.v{a.type.count}{a.type.element}", a.type, a, b)
+
+    return _lanewise(emit)
+
+
+plus, minus = _lanewise(ir.IRBuilder.add), _lanewise(ir.IRBuilder.sub)
+times, flipped = _lanewise(ir.IRBuilder.mul), _lanewise(ir.IRBuilder.xor)
+smaller, larger, above = _intrinsic("umin"), _intrinsic("umax"), _intrinsic("usub.sat")
+
+
+@primitive(lambda a, b: INT(a, b))
+def differing_words(builder: Builder, result: Any, a: Value, b: Value) -> Value:
+    """A bit for each word."""
+    differ = builder.icmp_unsigned("!=", _cut(builder, a, _I32), _cut(builder, b, _I32))
+    return builder.zext(builder.bitcast(differ, ir.IntType(differ.type.count)), result)
+
+
+@primitive(lambda vectors, index: vectors.dtype(vectors, INT))
+def nth(builder: Builder, _: Any, vectors: Value, index: Value) -> Value:
+    """From a tuple, in a loop that will be unrolled. Indexing it could raise."""
+    found = builder.extract_value(vectors, 0)
+    for i in range(1, vectors.type.count):
+        this = builder.icmp_signed("==", index, index.type(i))
+        found = builder.select(this, builder.extract_value(vectors, i), found)
+    return found
+
+
+@primitive(lambda bits: INT(INT))
+def lowest_bit(builder: Builder, _: Any, bits: Value) -> Value:
+    return call(builder, "llvm.cttz.i64", bits.type, bits, ir.IntType(1)(1))
+
+
+@primitive(lambda vec: VecType(vec.width)(vec))
+def to_floats(builder: Builder, result: Any, vec: Value) -> Value:
+    """Words are signed, and bytes are not."""
+    return (builder.sitofp if vec.type.element == _I32 else builder.uitofp)(vec, result)
+
+
+def _low_bits(element: Any) -> Callable[..., Any]:
+    def emit(builder: Builder, result: Any, vec: Value) -> Value:
+        return builder.trunc(builder.bitcast(vec, ir.VectorType(_I32, result.count)), result)
+
+    return primitive(lambda vec: VecType(vec.width, element)(vec))(emit)
+
+
+ROUNDER = 1.5 * 2**23  # adding it rounds a float half to even, into its lowest bits
+low_bytes, low_shorts = _low_bits(types.uint8), _low_bits(types.int16)
+
+
+@primitive(lambda a, b, width: _sized(types.int32, INT, INT)(width))
+def load_paired(builder: Builder, result: Any, a: Value, b: Value, _: Value) -> Value:
+    """Words of two shorts, from the bytes at two addresses. In halves, none crosses a register."""
+    width = result.count // 2
+    order, halves = [i // 2 + i % 2 * width for i in range(2 * width)], []
+    for start in (0, width):
+        ends = (builder.add(address, address.type(start)) for address in (a, b))
+        first, second = (load_words(builder, ir.VectorType(_I8, width), at, None) for at in ends)
+        mixed = builder.zext(_pick(builder, first, second, order), ir.VectorType(_I16, 2 * width))
+        halves.append(_cut(builder, mixed, _I32))
+    return _pick(builder, halves[0], halves[1], range(2 * width))
+
+
+@primitive(lambda: types.void())
+def keep_rolled(builder: Builder, _: Any) -> None:
+    """No instruction, but LLVM does not unroll a loop that has it."""
+    builder.asm(ir.FunctionType(ir.VoidType(), []), "", "", [], side_effect=True)
+
+
+def _by_register(builder: Builder, lanes: int, emit: Callable[..., Value], *words: Value) -> Value:
+    """Instructions that LLVM knows by name take single registers."""
+    parts = [
+        emit(*(_pick(builder, vec, vec, range(at, at + lanes)) for vec in words))
+        for at in range(0, words[0].type.count, lanes)
+    ]
+    while len(parts) > 1:
+        halves = zip(parts[::2], parts[1::2], strict=True)
+        parts = [_pick(builder, a, b, range(2 * a.type.count)) for a, b in halves]
+    return parts[0]
+
+
+def _first_of(vec: Value, *choices: tuple[str, str, int]) -> tuple[str, int] | None:
+    """From features, instructions and their lanes: the first that the target has."""
+    has = COMPILING_FOR.get().has
+    return next(((n, lanes) for f, n, lanes in choices if has(f) and lanes <= vec.type.count), None)
+
+
+def _sum_of_neighbours(builder: Builder, vec: Value) -> Value:
+    even, odd = (_pick(builder, vec, vec, range(i, vec.type.count, 2)) for i in (0, 1))
+    return builder.add(even, odd)
+
+
+def _accumulated(builder: Builder, found: tuple[str, int], *words: Value, cut: Any = _I32) -> Value:
+    """An instruction that adds the products of its last two operands to its first."""
+    name, lanes = found
+
+    def emit(sums: Value, a: Value, b: Value) -> Value:
+        return call(builder, name, sums.type, sums, _cut(builder, a, cut), _cut(builder, b, cut))
+
+    return _by_register(builder, lanes, emit, *words)
+
+
+def _pairwise(builder: Builder, found: tuple[str, int], narrow: Any, *words: Value) -> Value:
+    """An instruction that multiplies narrow integers, and adds neighbours into wider ones."""
+    name, lanes = found
+    wide = ir.VectorType(ir.IntType(2 * narrow.width), 16 * lanes // narrow.width)
+
+    def emit(*operands: Value) -> Value:
+        made = call(builder, name, wide, *(_cut(builder, x, narrow) for x in operands))
+        return _cut(builder, made, _I32)
+
+    return _by_register(builder, lanes, emit, *words)
+
+
+_of_three = primitive(lambda sums, a, b: sums(sums, a, b))
+
+
+@_of_three
+def dot_shorts(builder: Builder, result: Any, sums: Value, a: Value, b: Value) -> Value:
+    """Add to each word the two products of its shorts."""
+    if found := _first_of(
+        sums,
+        ("avx512vnni", "llvm.x86.avx512.vpdpwssd.512", 16),
+        ("avxvnni", "llvm.x86.avx512.vpdpwssd.256", 8),
+    ):
+        return _accumulated(builder, found, sums, a, b)
+    if found := _first_of(
+        sums,
+        ("avx512bw", "llvm.x86.avx512.pmaddw.d.512", 16),
+        ("avx2", "llvm.x86.avx2.pmadd.wd", 8),
+    ):
+        return builder.add(sums, _pairwise(builder, found, _I16, a, b))
+    wide = ir.VectorType(_I32, 2 * result.count)
+    products = builder.mul(*(builder.sext(_cut(builder, x, _I16), wide) for x in (a, b)))
+    return builder.add(sums, _sum_of_neighbours(builder, products))
+
+
+@_of_three
+def dot_halves(builder: Builder, result: Any, sums: Value, a: Value, b: Value) -> Value:
+    """Add to each short the two products of its bytes, which must fit one. Those of `b` are signed.
+
+    The sums wrap around.
+    """
+    if found := _first_of(
+        sums,
+        ("avx512bw", "llvm.x86.avx512.pmaddubs.w.512", 16),
+        ("avx2", "llvm.x86.avx2.pmadd.ub.sw", 8),
+    ):
+        pairs = _cut(builder, _pairwise(builder, found, _I8, a, b), _I16)
+    else:
+        wide = ir.VectorType(_I16, 4 * result.count)
+        left, right = (_cut(builder, x, _I8) for x in (a, b))
+        pairs = _sum_of_neighbours(
+            builder, builder.mul(builder.zext(left, wide), builder.sext(right, wide))
+        )
+    return builder.bitcast(builder.add(_cut(builder, sums, _I16), pairs), result)
+
+
+@primitive(lambda sums, halves, sign: sums(sums, halves, INT))
+def join_halves(builder: Builder, result: Any, sums: Value, halves: Value, sign: Value) -> Value:
+    """Add to each word both its shorts, times the sign."""
+    signs = _spread(builder, ir.VectorType(_I16, 2 * result.count), sign)
+    return dot_shorts(builder, result, sums, halves, builder.bitcast(signs, result))
+
+
+@_of_three
+def dot_bytes(builder: Builder, result: Any, sums: Value, a: Value, b: Value) -> Value:
+    """Add to each word the four products of its bytes. Those of `b` are signed."""
+    if SIGNED_BYTES and COMPILING_FOR.get().has("dotprod"):
+        return _accumulated(builder, ("llvm.aarch64.neon.sdot.v4i32.v16i8", 4), sums, a, b, cut=_I8)
+    if not SIGNED_BYTES and (
+        found := _first_of(
+            sums,
+            ("avx512vnni", "llvm.x86.avx512.vpdpbusd.512", 16),
+            ("avxvnni", "llvm.x86.avx512.vpdpbusd.256", 8),
+        )
+    ):
+        return _accumulated(builder, found, sums, a, b)
+    a, b = _cut(builder, a, _I16), _cut(builder, b, _I16)
+    eight, down = a.type(8), builder.ashr if SIGNED_BYTES else builder.lshr
+    for left, right in ((builder.shl(a, eight), builder.shl(b, eight)), (a, b)):
+        shorts = down(left, eight), builder.ashr(right, eight)
+        sums = dot_shorts(builder, result, sums, *(builder.bitcast(x, result) for x in shorts))
+    return sums

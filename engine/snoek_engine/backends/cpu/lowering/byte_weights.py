@@ -1,0 +1,118 @@
+"""Keeps the weights of quantised layers, and plans the calls that read them."""
+
+import numpy as np
+
+from snoek_engine.backends.cpu.calls import Epilogue
+from snoek_engine.backends.cpu.calls.quantized import (
+    CHANNELS,
+    HEADER_ROWS,
+    MIDDLE,
+    OUTLIER_BYTES,
+    PIXELS,
+    ByteDepthwise,
+    ByteProduct,
+    Coding,
+    Header,
+    Windows,
+)
+from snoek_engine.backends.cpu.integer_layout import TILE_BYTES
+from snoek_engine.backends.cpu.lowering.integer_panels import Panels, as_words
+from snoek_engine.backends.cpu.memory import Weights
+from snoek_engine.backends.cpu.tape import Tape
+from snoek_engine.backends.cpu.target import SLACK, WINDOWED_BYTES
+from snoek_engine.operators import Array
+
+LARGEST_SHORT = 2**15 - 1
+SPANS = 24, 16, 12, 10, 9, 8, 7, 6, 5, 4, 3, 2  # a longer one would gain under 4%
+
+
+def _header(levels: Array, scales: Array, offsets: Array) -> list[Array]:
+    totals = levels.sum(1, np.int32, keepdims=True)
+    return [np.ascontiguousarray(scales).reshape(totals.shape), totals, offsets.astype(np.int32)]
+
+
+def _halves(words: Array) -> tuple[Array, Array]:
+    """The two weights that each short of the sums takes in at each step."""
+    pairs = words.view(np.int8).astype(np.int16)
+    return pairs[..., ::2], pairs[..., 1::2]
+
+
+def _over_spans(values: Array, span: int) -> Array:
+    padded = np.pad(values, [(0, 0), (0, -values.shape[1] % span), (0, 0)])
+    sums: Array = padded.reshape(len(values), -1, span, values.shape[2]).sum(2, np.int16)
+    return sums
+
+
+def _limits(words: Array) -> tuple[int, bool]:
+    """The longest span whose sums fit a short, and whether any bytes at all could saturate one.
+
+    A span of 1 always does: the only sum that could reach 2^15 is of four weights.
+    """
+    first, second = _halves(words)
+    sizes = np.abs(first) + np.abs(second)
+    largest = max(np.abs(first + second).max(), 1)
+    fitting = (n for n in SPANS if _over_spans(sizes, n).max() <= LARGEST_SHORT // MIDDLE)
+    return next(fitting, 1), bool(largest > LARGEST_SHORT // 255)
+
+
+class ProductWeights:
+    def __init__(self, levels: Array, scales: Array, weights: Weights) -> None:
+        """`levels` are [groups][depth][columns]. Columns are shifted if they must be, to fit."""
+        (groups, self._depth, columns), self._steps = levels.shape, -(-levels.shape[1] // 4)
+        low, high = levels.min(1, keepdims=True), levels.max(1, keepdims=True)
+        offsets = np.clip(0, high - 127, low + 128)
+        stored = (levels - offsets).astype(np.int8)
+        words, header = as_words(stored), _header(stored, scales, offsets)
+        span, saturates = _limits(words) if WINDOWED_BYTES else (0, False)
+        self._terms = self._depth, span, saturates, bool(offsets.any())
+
+        def parts() -> list[Array]:
+            # The kernel multiplies values from 0 to 127, but only their distance from MIDDLE fits.
+            starts = [-MIDDLE * _over_spans(np.add(*_halves(words)), span)] if span else []
+            return [*header, words, *starts]
+
+        rows = HEADER_ROWS + self._steps + (span and -(-self._steps // span))
+        self._panels = Panels((groups, rows, columns), parts, weights)
+
+    def levels(self) -> Array:
+        stored = self._panels.rows(HEADER_ROWS, self._steps, np.int8)[:, : self._depth]
+        return stored + self._panels.rows(Header.OFFSET, 1, np.int32).astype(np.int16)
+
+    def add(
+        self, tape: Tape, windows: Windows, images: int, coding: Coding, out: int, after: Epilogue
+    ) -> None:
+        rows, panels = images * windows.height * windows.width, self._panels
+        stride = panels.groups * panels.columns
+        layer, chunks = panels.layer(rows, self._steps, out, stride, after, tape.threads)
+        # For each row: its total, a tile's first outlier, itself, itself clamped, and its outliers.
+        row = 16 + self._steps * (8 + OUTLIER_BYTES if WINDOWED_BYTES else 4)
+        scratch = (TILE_BYTES + row * layer.row_block) // 4 + SLACK
+        call = ByteProduct(layer, windows, coding, *self._terms)
+        tape.add(call, chunks, work=2 * panels.work(rows), scratch=scratch)
+
+
+def lines_scratch(windows: Windows) -> int:
+    """For the lines under a line of the result, and the address of each tap."""
+    (_, y, x, _, width, channels), taps = windows, windows.y.taps * windows.x.taps
+    reach = (width - 1) * x.stride + (x.taps - 1) * x.dilation + 1
+    return 2 * (taps + 1) + (y.taps * reach + PIXELS * x.stride) * channels // 4 + SLACK
+
+
+class DepthwiseWeights:
+    def __init__(self, levels: Array, scales: Array, weights: Weights) -> None:
+        """`levels` are [channels][taps][1]."""
+        by_tap, self._taps = levels.T, levels.shape[1]
+        parts = [*_header(by_tap, scales, np.zeros_like(by_tap[:, :1])), as_words(by_tap)]
+        shape = 1, HEADER_ROWS + parts[-1].shape[1], len(levels)
+        self._panels = Panels(shape, lambda: parts, weights, CHANNELS)
+
+    def levels(self) -> Array:
+        return self._panels.rows(HEADER_ROWS, -(-self._taps // 2), np.int16)[:, : self._taps].T
+
+    def add(
+        self, tape: Tape, windows: Windows, images: int, coding: Coding, out: int, after: Epilogue
+    ) -> None:
+        windows, lines = windows._replace(channels=self._panels.columns), images * windows.height
+        call = ByteDepthwise(windows, coding, self._panels.stored.address, out, after)
+        work = 2 * self._taps * lines * windows.width * windows.channels
+        tape.add(call, lines, work=work, scratch=lines_scratch(windows))

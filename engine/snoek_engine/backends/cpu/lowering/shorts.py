@@ -1,0 +1,63 @@
+"""Keeps a float layer's weights as 16-bit integers, for `precision="fast"`."""
+
+import numpy as np
+
+from snoek_engine.backends.cpu.calls.product import Matrices
+from snoek_engine.backends.cpu.calls.shorts import COLUMN_LENGTH, MOST_DEPTH, ShortProduct
+from snoek_engine.backends.cpu.integer_layout import TILE_BYTES
+from snoek_engine.backends.cpu.lowering.integer_panels import Panels, as_words
+from snoek_engine.backends.cpu.memory import Weights
+from snoek_engine.backends.cpu.tape import Tape
+from snoek_engine.backends.cpu.target import STRIP
+from snoek_engine.operators import Array
+
+LEAST_DEPTH, LEAST_COLUMNS = 64, 64  # smaller products do not repay rounding their rows
+LEAST_SIZE, MOST_SIZE = 2.0**-40, 2.0**40  # of the largest weight
+
+
+class ShortWeights:
+    """Each row of the matrix hands its size to the input that it multiplies.
+
+    So inputs are rounded in proportion to what they add to the result, whatever their units.
+    """
+
+    def __init__(self, matrix: Array, weights: Weights) -> None:
+        self._depth, columns = matrix.shape
+        self._steps = -(-self._depth // 2)
+        sizes = np.abs(matrix).max(1)
+        balance = sizes / sizes.max()
+
+        def parts() -> list[Array]:
+            even = matrix / np.where(balance, balance, 1)[:, None]
+            peaks = np.abs(even).max(0)
+            even /= np.where(peaks, peaks, 1)
+            lengths = np.sqrt(np.einsum("kn,kn->n", even, even, dtype=np.float64))
+            units = np.maximum(lengths / COLUMN_LENGTH, 1 / 32767).astype(np.float32)
+            shorts = np.rint(even / units).astype(np.int16)
+            return [(peaks * units)[None, None], as_words(shorts[None])]
+
+        self._balance = weights.store(balance)
+        self._panels = Panels((1, 1 + self._steps, columns), parts, weights)
+
+    def matrix(self) -> Array:
+        """What it was given, but for rounding."""
+        shorts = self._panels.rows(1, self._steps, np.int16)[0, : self._depth]
+        scaled: Array = shorts * self._panels.rows(0, 1, np.float32)[0]
+        return scaled * self._balance.array[:, None]
+
+    def add(self, tape: Tape, m: Matrices, rows: int) -> None:
+        result = m.out, m.out_stride, m.epilogue
+        layer, chunks = self._panels.layer(rows, self._steps, *result, tape.threads)
+        tape.add(
+            ShortProduct(layer, m.a, m.patches, m.depth, self._balance.address),
+            chunks,
+            work=2 * self._panels.work(rows),
+            scratch=TILE_BYTES // 4 + layer.row_block * (1 + self._steps) + STRIP,
+        )
+
+
+def short_weights(matrix: Array, weights: Weights) -> ShortWeights | None:
+    depth, columns = matrix.shape
+    suits = LEAST_DEPTH <= depth <= MOST_DEPTH and columns >= LEAST_COLUMNS
+    usual = suits and LEAST_SIZE < np.abs(matrix).max() < MOST_SIZE  # and so not NaN
+    return ShortWeights(matrix, weights) if usual else None
