@@ -92,7 +92,7 @@ class Sequences:
         if step.options.sequence_end:
             self._put(tx, step.key, Sequence(now.line[1:]))
         else:
-            size, model = self._room_for(tx, step.state, now), _identity(step.job.queue.model)
+            size, model = self._room_for(tx, step.state, now), step.job.queue.model.identity
             self._put(tx, step.key, Sequence(now.line[1:], step.state, model, size))
 
     def follow(self, step: Step, request: Request | None) -> None:
@@ -183,7 +183,7 @@ class Sequences:
                 f"{_named(step)} is unknown: it has not started, has ended, or was idle for "
                 f"{self._budget.seconds:g} s. Begin it with 'sequence_start'."
             )
-        if now.model != _identity(model):
+        if now.model != model.identity:
             raise InvalidInput(
                 f"{_named(step)} began on another version, or its model was replaced. "
                 "Begin it again with 'sequence_start'."
@@ -275,10 +275,6 @@ def _begin(step: Step, request: Request) -> None:
 
 def _key_of(model: str, sequence: int | str) -> str:
     return f"sequence:{current_owner()}/{model}/{sequence}"
-
-
-def _identity(model: ServedModel) -> str:
-    return f"{model.version}/{model.identity}"
 
 
 def _named(step: Step) -> str:

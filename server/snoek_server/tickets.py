@@ -266,7 +266,7 @@ class Tickets:
         async def store(growth: int) -> None:
             try:
                 await self._write(run, settle, growth)
-            except SnoekError as error:
+            except Exception as error:
                 if isinstance(shown, InferReply):  # its state or its result was refused
                     return self._ran(run, error)
                 _log.error("A ticket's error could not be stored: %s", error)

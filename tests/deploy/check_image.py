@@ -53,6 +53,7 @@ def sandbox(*mounts):
         for name in ("usr", "bin", "lib", "lib64", "etc", "sys")
         for x in ("--ro-bind-try", f"/{name}", f"/{name}")
     ]
+    shared_memory = "--perms", "1777", "--tmpfs", "/dev/shm"  # as every container has
     return [
         program("bwrap"),
         "--die-with-parent",
@@ -61,6 +62,7 @@ def sandbox(*mounts):
         "/dev",
         "--proc",
         "/proc",
+        *shared_memory,
         *mounts,
     ]
 

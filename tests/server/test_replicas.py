@@ -215,6 +215,19 @@ def test_a_dead_replicas_steps_run_in_order_even_in_a_full_queue(folder, store, 
     assert finish(b, later[0]) == counted(11, 2)  # the step whose caller had gone was skipped
 
 
+def test_a_ticket_that_no_replica_can_run_ends_with_the_reason(a, b, store):
+    def change(kind, **fields):
+        key = f"snoek:{kind.__name__.lower()}:{ticket[-32:]}"
+        record = msgspec.structs.replace(decode(store.hget(key, "record"), kind), **fields)
+        store.hset(key, "record", bytes(encode(record)))
+
+    ticket = submit(a, "add3", {"x": floats(1)})
+    with cut_off(a, store):
+        change(Submission, model="gone")
+        change(Ticket, takeovers=4)
+        assert "unknown model 'gone'" in refusal(fetch(b, ticket), 404)
+
+
 def test_a_record_of_another_format_is_refused_by_name(a, b, store):
     data(b.http.get(f"{(ticket := submit(a, 'add', {'x': floats(1)}))}?wait=60"))
     record = store.hget(key := f"snoek:ticket:{ticket[-32:]}", "record")
@@ -243,9 +256,15 @@ def test_the_stores_own_accounts_agree_with_its_records(a, b, store):
 
 
 def test_while_the_store_is_down_inference_goes_on_and_nothing_accepted_is_lost(folder, tmp_path):
-    with Valkey(tmp_path, "--appendonly", "yes") as own, replica(folder, own.new_url()) as server:
+    with (
+        Valkey(tmp_path, "--appendonly", "yes") as own,
+        replica(folder, (url := own.new_url()) + "?socket_timeout=2") as server,
+    ):
         ticket = submit(server, "add3", {"x": floats(1)})
         data(step(server, 1, 5, sequence_start=True))
+        with redis.Redis.from_url(url) as client:
+            client.execute_command(f"CLIENT PAUSE {PATIENCE * 1000} WRITE")
+        assert "may or may not take this step" in refusal(step(server, 1, 100, "submit"), 500)
         own.kill()
         assert data(post(server, "add3", "infer", {"x": floats(2, 3)})) == {"y": [3, 4]}
         assert server.http.get("/v2/health/ready").status_code == 200
@@ -269,7 +288,8 @@ def test_while_the_store_is_down_inference_goes_on_and_nothing_accepted_is_lost(
 
 
 def test_a_wrong_password_is_logged_without_being_shown(folder, store):
-    with Server(folder / "add", "--store", store.url.replace(PASSWORD, "hunter2")) as server:
+    url = store.url.replace(PASSWORD, "hunter2")
+    with Server(folder / "add", "--backend", "reference", "--store", url) as server:
         with Client(server.grpc_address, retry_seconds=0) as sdk:
             assert sdk.infer("add", {"x": floats(1)})["y"] == 2
             with pytest.raises(SnoekError, match="is unavailable"):

@@ -93,6 +93,17 @@ def test_a_reply_is_as_the_submit_asked_and_either_transport_can_fetch_it(one_th
         sdk.ticket(ticket["ticket"]).ready()
 
 
+def test_strings_plain_bodies_and_classes_come_back_as_from_infer(one_thread):
+    for model, request in {
+        "words3": {"inputs": {"x": ["é", "", "a\0"]}},
+        "add": body({"x": floats(1, 3, 2)}, classification=2),
+    }.items():
+        expected = one_thread.http.post(f"/v2/models/{model}/infer", json=request)
+        ticket = one_thread.http.post(f"/v2/models/{model}/submit", json=request).json()["ticket"]
+        reply = fetch(one_thread, f"/v2/tickets/{ticket}")
+        assert (reply.status_code, reply.json()) == (200, expected.json())
+
+
 def test_a_failed_run_gives_its_error_to_its_fetch(one_thread, sdk):
     ticket = submit(one_thread, "lookup", {"ids": np.array([3])})
     for reply in (one_thread.http.get(f"{ticket}?wait=60"), fetch(one_thread, ticket)):

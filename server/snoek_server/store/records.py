@@ -67,7 +67,7 @@ class Receipt(msgspec.Struct, frozen=True):
 class Sequence(msgspec.Struct, frozen=True):
     line: tuple[str, ...] = ()  # the steps that have not ended, of which only the first may run
     state: Mapping[str, Array] | None = None  # by the name of the input
-    model: str = ""  # the version and identity of the one that made the state
+    model: str = ""  # the identity of the one that made the state
     size: int = 0  # that it is charged
 
 

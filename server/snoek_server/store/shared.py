@@ -143,6 +143,7 @@ class SharedStore(Store):
         (beat := Draft({}, {})).signal("beat")
         held = [f"{kind}:{name}" for kind, duties in self.duties.items() for name in duties.held]
         try:
+            await self._redis.delete(PREFIX + "beat")  # fails where a failover left it read-only
             await self._send(beat)
             if held and (ids := [x for x in await self._redis.hmget(_DUTY_IDS, held) if x]):
                 await self._redis.xclaim(*_DUTIES, 0, ids, justid=True)
