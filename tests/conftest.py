@@ -1,4 +1,5 @@
 import os
+import signal
 from collections.abc import Iterator
 
 import pytest
@@ -14,5 +15,5 @@ def server(tmp_path_factory: pytest.TempPathFactory) -> Iterator[Server]:
     """A real server process with the small models of tests/server/models.py."""
     with Server(write_repository(tmp_path_factory.mktemp("models"))) as running:
         yield running
-        assert running.stop() == 0
+        assert running.stop(signal.SIGINT) == 0  # SIGTERM would wait for unfetched tickets
         assert running.errors == ""
