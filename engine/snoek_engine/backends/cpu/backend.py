@@ -11,6 +11,7 @@ from snoek_engine.backends.cpu.lowering.shorts import short_weights
 from snoek_engine.backends.cpu.memory import Weights
 from snoek_engine.backends.cpu.planning import CpuPlanner
 from snoek_engine.backends.cpu.prologues import fold_prologues
+from snoek_engine.backends.cpu.suppression import natively
 from snoek_engine.backends.cpu.workspace import Workspace
 from snoek_engine.backends.planned.staging import Staging
 from snoek_engine.batching.packed import Packed
@@ -47,7 +48,7 @@ class CpuBackend(Backend):
         # Every kernel that any shape could need, so that no request waits for the compiler.
         modules = [CpuPlanner.__module__, *LOWERINGS.modules(graph)]
         library().load(families_called_by(modules + [short_weights.__module__] * self._fast))
-        program = Staging(LOWERINGS, weights, CpuPlanner).program(graph)
+        program = Staging(LOWERINGS, weights, CpuPlanner, natively).program(graph)
         weights.seal()
         return program
 

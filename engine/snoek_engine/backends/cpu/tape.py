@@ -10,7 +10,7 @@ from typing import Any, get_type_hints
 
 import numpy as np
 
-from snoek_engine.backends.cpu.calls import ARENA, Matrix, Nest
+from snoek_engine.backends.cpu.calls import ARENA, Matrix, Nest, Share
 from snoek_engine.backends.cpu.calls.movement import Copy
 from snoek_engine.backends.cpu.calls.player import Header
 from snoek_engine.backends.cpu.library import library
@@ -20,6 +20,7 @@ from snoek_engine.backends.planned.views import View, dense_strides, loops
 from snoek_engine.operators import Array
 
 Record = tuple[Any, ...]  # one of the records in `calls`
+SHARED_COPY = 32 * 1024  # items, past which threads divide a copy
 
 
 class Tape(Arena):
@@ -94,6 +95,8 @@ class Tape(Arena):
             return target
         axes = loops(target.shape, target.strides, source.broadcast(target.shape).strides)
         columns, rows, *outer = axes + [[1, 1, 1]] * (2 - len(axes))
+        if columns[2] not in (0, 1):  # a transposition, best done along the source's own runs
+            rows, *outer = sorted([rows, *outer], key=lambda axis: axis[2] != 1)
         if columns[0] < min(8, rows[0]):  # a short inner loop costs more than a strided one
             columns, rows = rows, columns
         nest, steps = self.nest(outer)
@@ -101,7 +104,10 @@ class Tape(Arena):
             Matrix(target.address, rows[1], columns[1]),
             Matrix(source.address, rows[2], columns[2]),
         )
-        self.add(Copy(target.dtype.itemsize, *ends, nest, rows[0], columns[0]), steps)
+        blocks = -(-self.threads // steps) if rows[0] * columns[0] > SHARED_COPY else 1
+        down, across = (blocks, 1) if rows[0] >= 8 * blocks else (1, blocks)
+        shares = Share(rows[0], down), Share(columns[0], across)
+        self.add(Copy(target.dtype.itemsize, *ends, nest, *shares), steps * blocks)
         return target
 
 

@@ -20,6 +20,7 @@ SIZE_ARITHMETIC = {
     *("ReduceProd", "Sqrt", "Sub", "And", "Not", "Or", "Where"),
     *("Equal", "Greater", "GreaterOrEqual", "Less", "LessOrEqual"),
     *("Cast", "Concat", "Gather", "Identity", "Reshape", "Slice", "Split", "Squeeze", "Unsqueeze"),
+    "Transpose",
 }
 
 

@@ -2,18 +2,18 @@
 
 from typing import NamedTuple
 
-from snoek_engine.backends.cpu.calls import Address, Images, Matrix, Nest
+from snoek_engine.backends.cpu.calls import Address, Images, Matrix, Nest, Share
 
 
 class Copy(NamedTuple):
-    """A chunk is one step of `outer`. Strides count items of `size` bytes."""
+    """A chunk is a step of `outer` and a block of it. Strides count items of `size` bytes."""
 
     size: int
     target: Matrix
     source: Matrix
     outer: Nest
-    rows: int
-    columns: int
+    rows: Share
+    columns: Share
 
 
 class Pad(NamedTuple):

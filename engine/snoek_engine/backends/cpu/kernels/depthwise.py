@@ -13,9 +13,10 @@ from snoek_engine.backends.cpu.calls import Epilogue, Function, Matrix, Status
 from snoek_engine.backends.cpu.calls.depthwise import BLOCKS, Depthwise, Stage
 from snoek_engine.backends.cpu.kernels.elementwise import activate
 from snoek_engine.backends.cpu.kernels.language import inline, primitive
-from snoek_engine.backends.cpu.kernels.lines import Span, finish_line, settle_line, span_of
+from snoek_engine.backends.cpu.kernels.lines import finish_line, settle_line
 from snoek_engine.backends.cpu.kernels.memory import blocks, read, write
 from snoek_engine.backends.cpu.kernels.simd import INT, REAL, Builder, Value, load, splat, store
+from snoek_engine.backends.cpu.kernels.spans import Span, span_of
 from snoek_engine.backends.cpu.kernels.staged import Code
 from snoek_engine.backends.cpu.kernels.sweeps import (
     ODD_ROWS,

@@ -1,26 +1,12 @@
 """Moving lines of pixels between images and a kernel's scratch."""
 
-from typing import NamedTuple
-
-from snoek_engine.backends.cpu.calls import Epilogue, Function, Matrix, Share
+from snoek_engine.backends.cpu.calls import Epilogue, Function, Matrix
 from snoek_engine.backends.cpu.kernels.elementwise import settle
 from snoek_engine.backends.cpu.kernels.language import inline
 from snoek_engine.backends.cpu.kernels.simd import load, splat, store, store_first, total
+from snoek_engine.backends.cpu.kernels.spans import Span
 from snoek_engine.backends.cpu.kernels.vector_math import at_least, at_most
 from snoek_engine.backends.cpu.target import LANES, PANEL
-
-
-class Span(NamedTuple):
-    first: int
-    size: int
-
-
-@inline
-def span_of(share: Share, block: int) -> Span:
-    if share.blocks == 1:
-        return Span(0, share.size)
-    first = share.size * block // share.blocks
-    return Span(first, share.size * (block + 1) // share.blocks - first)
 
 
 @inline

@@ -8,6 +8,10 @@ from snoek_engine.backends.cpu.calls import Matrix, Status
 from snoek_engine.backends.cpu.calls.movement import Copy, Gather, Pad
 from snoek_engine.backends.cpu.kernels.language import inline
 from snoek_engine.backends.cpu.kernels.memory import at, copy_bytes, read, select, write
+from snoek_engine.backends.cpu.kernels.simd import Vec, interleave, load, store
+from snoek_engine.backends.cpu.kernels.spans import span_of
+
+TILE = 16  # columns that a transposition takes at once: a cache line of the target
 
 
 @inline
@@ -19,21 +23,63 @@ def _copy_items(target: Matrix, source: Matrix, rows: int, columns: int, kind: A
             write(target.address, to + i * target.column_stride, item)
 
 
+@inline
+def _from(matrix: Matrix, row: int, column: int, size: int) -> Matrix:
+    address = matrix.address + size * (row * matrix.row_stride + column * matrix.column_stride)
+    return Matrix(address, matrix.row_stride, matrix.column_stride)
+
+
+@inline
+def transposed(source: int, stride: int) -> tuple[Vec, Vec, Vec, Vec]:
+    """The columns of a 4x4 block."""
+    a, b = load(source, 0, 4), load(source, stride, 4)
+    c, d = load(source, 2 * stride, 4), load(source, 3 * stride, 4)
+    a, b, c, d = interleave(a, c, 0), interleave(b, d, 0), interleave(a, c, 1), interleave(b, d, 1)
+    return interleave(a, b, 0), interleave(a, b, 1), interleave(c, d, 0), interleave(c, d, 1)
+
+
+@inline
+def _transpose(target: Matrix, source: Matrix, rows: int, columns: int) -> None:
+    """Of four-byte items. The target's rows are dense, and the source's columns."""
+    high, wide, step = rows & -4, columns & -4, target.row_stride
+    for left in range(0, wide, TILE):
+        for top in range(0, high, 4):
+            for column in range(left, min(left + TILE, wide), 4):
+                a, b, c, d = transposed(_from(source, top, column, 4).address, source.column_stride)
+                place = _from(target, top, column, 4).address
+                store(place, 0, a)
+                store(place, step, b)
+                store(place, 2 * step, c)
+                store(place, 3 * step, d)
+    _copy_items(_from(target, 0, wide, 4), _from(source, 0, wide, 4), high, columns - wide, uint32)
+    _copy_items(_from(target, high, 0, 4), _from(source, high, 0, 4), rows - high, columns, uint32)
+
+
 def copy(p: Copy, chunk: int, scratch: int) -> int:
-    target = select(p.target, p.outer, chunk, 0, p.size)
-    source = select(p.source, p.outer, chunk, 1, p.size)
+    step, block = divmod(chunk, p.rows.blocks * p.columns.blocks)
+    top, rows = span_of(p.rows, block // p.columns.blocks)
+    left, columns = span_of(p.columns, block % p.columns.blocks)
+    target = _from(select(p.target, p.outer, step, 0, p.size), top, left, p.size)
+    source = _from(select(p.source, p.outer, step, 1, p.size), top, left, p.size)
     if target.column_stride == 1 and source.column_stride == 1:
-        for row in range(p.rows):
+        for row in range(rows):
             to = target.address + row * target.row_stride * p.size
-            copy_bytes(to, source.address + row * source.row_stride * p.size, p.columns * p.size)
+            copy_bytes(to, source.address + row * source.row_stride * p.size, columns * p.size)
+    elif p.size == 4 and target.column_stride == 1 and source.column_stride == 0:
+        for row in range(rows):
+            item = read(source.address, row * source.row_stride, uint32)
+            for i in range(columns):
+                write(target.address, row * target.row_stride + i, item)
+    elif p.size == 4 and target.column_stride == 1 and source.row_stride == 1:
+        _transpose(target, source, rows, columns)
     elif p.size == 4:
-        _copy_items(target, source, p.rows, p.columns, uint32)
+        _copy_items(target, source, rows, columns, uint32)
     elif p.size == 8:
-        _copy_items(target, source, p.rows, p.columns, uint64)
+        _copy_items(target, source, rows, columns, uint64)
     elif p.size == 2:
-        _copy_items(target, source, p.rows, p.columns, uint16)
+        _copy_items(target, source, rows, columns, uint16)
     else:
-        _copy_items(target, source, p.rows, p.columns, uint8)
+        _copy_items(target, source, rows, columns, uint8)
     return Status.OK
 
 

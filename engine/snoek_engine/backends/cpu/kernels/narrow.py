@@ -3,9 +3,10 @@
 from snoek_engine.backends.cpu.calls import Matrix, Status
 from snoek_engine.backends.cpu.calls.narrow import Narrow
 from snoek_engine.backends.cpu.kernels.language import inline
-from snoek_engine.backends.cpu.kernels.lines import Span, finish_line
+from snoek_engine.backends.cpu.kernels.lines import finish_line
 from snoek_engine.backends.cpu.kernels.memory import blocks, write
 from snoek_engine.backends.cpu.kernels.simd import keep_first, load, splat, total
+from snoek_engine.backends.cpu.kernels.spans import Span
 from snoek_engine.backends.cpu.target import LANES
 
 RUN = 2 * LANES  # four pixels of this width keep eight sums going

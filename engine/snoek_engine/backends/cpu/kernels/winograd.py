@@ -13,8 +13,9 @@ from snoek_engine.backends.cpu.calls import Function, Matrix, Status
 from snoek_engine.backends.cpu.calls.winograd import Region, Tiling, Winograd
 from snoek_engine.backends.cpu.kernels.elementwise import activate
 from snoek_engine.backends.cpu.kernels.language import inline
-from snoek_engine.backends.cpu.kernels.lines import Span, clear, copy_vectors, finish_line, span_of
+from snoek_engine.backends.cpu.kernels.lines import clear, copy_vectors, finish_line
 from snoek_engine.backends.cpu.kernels.memory import blocks, read, write
+from snoek_engine.backends.cpu.kernels.spans import Span, span_of
 from snoek_engine.backends.cpu.kernels.sweeps import PREFETCHES, Heights, Sweep, heights, sweep_many
 from snoek_engine.backends.cpu.kernels.transforms import backward, forward
 from snoek_engine.backends.cpu.target import LANES, PANEL, ROWS

@@ -9,6 +9,7 @@ from snoek_engine.backends.cpu.lowering import (  # noqa: F401 (they register th
     forest,
     levels,
     loops,
+    padding,
     pooling,
     products,
     quantized,
@@ -17,6 +18,7 @@ from snoek_engine.backends.cpu.lowering import (  # noqa: F401 (they register th
     resizing,
     rows,
     sampling,
+    standardizing,
     transposed,
     typed,
 )

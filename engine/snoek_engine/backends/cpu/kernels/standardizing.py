@@ -1,0 +1,47 @@
+"""Instance normalisation of channels-last images."""
+
+from snoek_engine.backends.cpu.calls import Status
+from snoek_engine.backends.cpu.calls.standardizing import Standardize
+from snoek_engine.backends.cpu.kernels.language import inline
+from snoek_engine.backends.cpu.kernels.memory import at
+from snoek_engine.backends.cpu.kernels.simd import load, splat, sqrt, store, store_first
+from snoek_engine.backends.cpu.kernels.spans import span_of
+from snoek_engine.backends.cpu.target import LANES
+
+RUN = 32  # pixels that are summed before they join the total, so that long sums do not drift
+
+
+@inline
+def _mean(squares: bool, p: Standardize, source: int, count: int, centre: int, out: int) -> None:
+    """Of the values, or of their squared distances from `centre`."""
+    for c in range(0, count, LANES):
+        store(out, c, splat(0, LANES))
+    for first in range(0, p.pixels, RUN):
+        for c in range(0, count, LANES):
+            total, middle = splat(0, LANES), load(centre, c, LANES)
+            for i in range(first, min(first + RUN, p.pixels)):
+                value = load(source, i * p.channels + c, LANES)
+                total += (value - middle) * (value - middle) if squares else value
+            store(out, c, load(out, c, LANES) + total)
+    for c in range(0, count, LANES):
+        store(out, c, load(out, c, LANES) / p.pixels)
+
+
+def standardize(p: Standardize, chunk: int, scratch: int) -> int:
+    image, block = divmod(chunk, p.registers.blocks)
+    own = span_of(p.registers, block)
+    first, count = own.first * LANES, min(own.size * LANES, p.channels - own.first * LANES)
+    start = image * p.pixels * p.channels + first
+    means, factors = scratch, at(scratch, own.size * LANES)
+    _mean(False, p, at(p.source, start), count, means, means)
+    _mean(True, p, at(p.source, start), count, means, factors)
+    for c in range(0, count, LANES):
+        deviation = sqrt(load(factors, c, LANES) + p.epsilon)
+        store(factors, c, load(p.scale, first + c, LANES) / deviation)
+    for i in range(p.pixels):
+        for c in range(0, count, LANES):
+            index = start + i * p.channels + c
+            centred = load(p.source, index, LANES) - load(means, c, LANES)
+            value = centred * load(factors, c, LANES) + load(p.bias, first + c, LANES)
+            store_first(p.target, index, value, count - c)
+    return Status.OK
