@@ -8,7 +8,7 @@ BIN = $(VENV)/bin
 INSTALL = $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable
 TESTED_CUDA = cuda-toolkit==13.0.2 cupy-cuda13x==14.2.0 nvidia-cudnn-cu13==9.19.0.56
 
-.PHONY: serve test lint format benchmark benchmark-serving corpus gpu clients image-check ray-check proto constraints
+.PHONY: serve test lint format benchmark benchmark-serving corpus oracles gpu clients image-check ray-check proto constraints
 
 serve: $(VENV)/.installed
 	$(BIN)/snoek serve "$(MODELS)"
@@ -38,6 +38,15 @@ benchmark-serving: $(VENV)/.installed
 # The real models that tests run.
 corpus: $(VENV)/.installed
 	$(BIN)/python -m benchmarks.corpus
+
+# Text and images against Hugging Face's own libraries, which get an environment of their own.
+ORACLES = benchmarks/.venv/oracles
+oracles: corpus $(VENV)/.installed-dev
+	$(PYTHON) -m venv $(ORACLES)
+	$(ORACLES)/bin/python -m pip install --quiet --requirement tests/media/requirements-oracles.txt
+	rm -rf $(ORACLES)/expected && mkdir $(ORACLES)/expected
+	$(ORACLES)/bin/python -m tests.media.oracles $(ORACLES)/expected
+	SNOEK_TEST_ORACLES=$(ORACLES)/expected $(BIN)/python -m pytest tests/media/test_oracles.py
 
 # Everything that needs a GPU. The benchmark comes first, since it builds the real models.
 gpu: $(VENV)/.installed-dev

@@ -90,7 +90,7 @@ def _list(items: Schema, **more: object) -> Schema:
 
 def _request(model: ServedModel | None) -> Schema:
     if model is None:
-        standard, plain = _list(_tensor(None)), {"type": "object"}
+        standard, plain = _list(_tensor(None)), dict[str, Any](type="object")
         output: Schema = _TEXT
     else:
         needed = [name for name in model.inputs.names if name not in model.state]
