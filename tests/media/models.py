@@ -176,6 +176,7 @@ def write_repository(root):
         ("colours", COLOURS, {"preprocessor_config.json": VIT, "config.json": CLASSES}),
         ("pixels", pixel_echo("uint8[N, H, W, 3]", "image"), {"model.toml": "[image]"}),
         ("watcher", WATCHER, {"model.toml": '[image]\ninput = "frame"\n[state]\nmemory = "next"'}),
+        ("waiting", pixel_echo("float[N, 2]"), {"model.toml": "window_ms = 600_000"}),
         (HOSTILE, pixel_echo("float[N, 2]", '"<b>x</b>"'), {}),
     ]:
         write(root / name, graph, files)

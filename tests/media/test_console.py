@@ -124,6 +124,16 @@ def test_a_ticket_and_its_snippets(served, visit):
     assert "requests.post" in page.evaluate("navigator.clipboard.readText()")
 
 
+def test_a_waiting_ticket_can_be_cancelled(served, visit):
+    page = visit(served, "waiting")
+    page.get_by_label("By ticket").check()
+    expect(status := run(page).get_by_role("status")).to_contain_text("is queued")
+    ticket = status.text_content().split()[1]
+    page.get_by_role("button", name="Cancel").click()
+    expect(status).to_have_text("Cancelled.")
+    assert served.http.get(f"/v2/tickets/{ticket}").status_code == 404
+
+
 def test_a_picture_chosen_or_dropped(served, visit, tmp_path, monkeypatch):
     page = visit(served, "colours")
     expect(run(page).get_by_role("alert")).to_contain_text("Choose a picture")
@@ -180,7 +190,7 @@ def test_light_dark_and_narrow(served, visit):
 def test_a_key_a_failed_model_and_a_lost_server(folder, visit, tmp_path):
     shutil.copytree(folder / "embed", tmp_path / "embed")
     (tmp_path / "<b>bad.onnx").write_text("not a model")
-    with Server(tmp_path, SNOEK_API_KEY=KEY) as server:
+    with Server(tmp_path, "--lazy", SNOEK_API_KEY=KEY) as server:
         assert server.http.get("/v2/overview").status_code == 401
         assert server.http.post("/v1/embeddings", json={"input": "a"}).status_code == 401
         page = visit(server)
@@ -189,7 +199,9 @@ def test_a_key_a_failed_model_and_a_lost_server(folder, visit, tmp_path):
         expect(page.get_by_role("alert")).to_contain_text("did not accept")
         page.get_by_label("API key").fill(KEY)
         page.keyboard.press("Enter")
-        expect(part(page, "Waiting or failed")).to_contain_text("<b>bad")
+        for name in ("<b>bad", "embed"):
+            page.get_by_role("row").filter(has_text=name).get_by_role("button", name="Load").click()
+        expect(part(page, "Waiting or failed")).to_contain_text("unavailable <b>bad.onnx")
         page.get_by_role("main").get_by_role("link", name="embed").click()
         page.reload()
         expect(run(page)).to_contain_text("embedding [1, 8]")

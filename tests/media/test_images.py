@@ -1,5 +1,6 @@
 import base64
 import struct
+import subprocess
 import zlib
 from contextlib import suppress
 
@@ -11,6 +12,7 @@ from PIL import Image
 from snoek_proto import InvalidInput, TooLarge
 from tests.media import models
 from tests.media.models import LABELS, file_of, flat, pixel_echo
+from tests.server.harness import SNOEK, environment
 
 NOISE = np.random.default_rng(0).integers(0, 256, (30, 45, 3), np.uint8)
 PHOTO = file_of(NOISE)
@@ -230,6 +232,14 @@ UNFOLLOWED = {
 def test_what_cannot_be_followed_is_refused_by_name(run, files, message):
     with pytest.raises(InvalidInput, match=message):
         run(models.COLOURS, files, image=PHOTO)
+
+
+def test_a_missing_extra_is_named(folder, tmp_path):
+    (tmp_path / "PIL.py").write_text("raise ModuleNotFoundError(name='PIL')")
+    (tmp_path / "photo").write_bytes(PHOTO)
+    command = [SNOEK, "run", folder / "colours/model.onnx", tmp_path / "photo"]
+    ended = subprocess.run(command, env=environment(PYTHONPATH=str(tmp_path)), capture_output=True)
+    assert b"pip install 'snoek[media]'" in ended.stderr
 
 
 def test_a_thin_strip_cannot_grow_without_bound(run):

@@ -88,6 +88,6 @@ def _opaque(picture: Image.Image) -> Image.Image:
         grey[levels == picture.info.get("transparency", -1)] = 255
         picture = Image.fromarray(grey)
     if picture.has_transparency_data:
-        white = Image.new("RGBA", picture.size, "white")
-        picture = Image.alpha_composite(white, picture.convert("RGBA"))
+        clear, picture = picture.convert("RGBA"), Image.new("RGB", picture.size, "white")
+        picture.paste(clear, mask=clear)  # as `alpha_composite`, which would hold the GIL
     return picture if picture.mode == "RGB" else picture.convert("RGB")
