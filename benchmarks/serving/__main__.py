@@ -56,7 +56,7 @@ def main() -> None:
         monitoring.report(models / "policy", options.rounds)
         print()
     if "text" in parts:
-        text.report(models / "minilm", options.rounds, 2 * options.seconds)
+        text.report(models / "minilm", options.rounds, options.seconds)
 
 
 if __name__ == "__main__":

@@ -1,6 +1,7 @@
 """The inputs that hold text or image files, which the server turns into a model's tensors."""
 
 import re
+from numbers import Number
 from typing import Any
 
 import numpy as np
@@ -35,9 +36,13 @@ def declared(name: str, value: object, contract: TensorsInfo) -> TensorInfo | No
 
 def is_media(name: str, value: object, own: np.dtype[Any] | None) -> bool:
     """Whether a value is for such an input. `own` is the type of a model's tensor of that name."""
-    if name not in MEDIA_INPUTS or own is None:
-        return name in MEDIA_INPUTS
+    if name not in MEDIA_INPUTS:
+        return False
     while isinstance(value, list | tuple) and value:
         value = value[0]
-    strings = value.dtype.kind in "OSUT" if isinstance(value, np.ndarray) else False
-    return not own.hasobject and (strings or isinstance(value, str | bytes))
+    if isinstance(value, np.ndarray):
+        numbers = not (strings := value.dtype.kind in "OSUT")
+    else:
+        strings, numbers = isinstance(value, str | bytes), isinstance(value, Number)
+    # Numbers under such a name are a misnamed tensor, and are best told so.
+    return not numbers if own is None else strings and not own.hasobject

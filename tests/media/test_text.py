@@ -133,6 +133,7 @@ REFUSED = {
     "a pair alone": ("embed", {"text_pair": "a"}, "'text' needs 1 or as many, got 0"),
     "uneven pairs": ("embed", {"text": ["a", "b"], "text_pair": "a"}, "1 or as many"),
     "both": ("embed", {"text": "a", "input_ids": [[1]]}, "either 'text' or 'input_ids'"),
+    "a misnamed tensor": ("embed", {"text": [[1, 2]]}, "Unknown input 'text'.*input_ids"),
     "no tokenizer": ("colours", {"text": "a"}, "no tokenizer.json"),
     "a broken tokenizer": ("broken", {"text": "a"}, "tokenizer.json cannot be read"),
 }
