@@ -13,10 +13,9 @@ from snoek_engine.batching.packing import Mask, Pieces, Tokens, pick_tokens
 from snoek_engine.batching.padding import Roles, hides_nothing, roles_of
 from snoek_engine.model import Model
 from snoek_engine.operators import Array
-from snoek_engine.program import Program, Steps, rejection
+from snoek_engine.program import Program, Run, Steps, rejection
 
 SEQUENCE_STEP = 32  # empty sequences round the count up, so that few plans serve all batches
-LAYOUTS_KEPT = 256
 
 
 class _Batch(NamedTuple):
@@ -45,53 +44,80 @@ class Packed(Program):
         self._picks_keys = backend.picks_tokens and pieces.masked
         self._picks_exits = backend.picks_tokens and self._demand.is_narrow
         pick_tokens(pieces, self._picks_keys, self._picks_exits)
-        self._head, self._tail = _Apart(pieces.head, backend), _Apart(pieces.tail, backend)
+        self._head, self._tail = _Apart.of(pieces.head, backend), _Apart.of(pieces.tail, backend)
         self._backend, self._body = backend, backend.compile(pieces.body)
-        self.steps, self.steady = [*self._head.steps, *self._body.steps, *self._tail.steps], False
-        self._lone_layouts: dict[int, _Layout] = {}
+        self._exit_names = [tokens.name for tokens in self._exits]
+        self.steps = [*self._head.program.steps, *self._body.steps, *self._tail.program.steps]
+        self.steady = False
 
     def run(self, inputs: list[Array], workspace: Any) -> list[Array]:
         return self.run_all([inputs], workspace)[0]
 
     def run_all(self, inputs: Sequence[Sequence[Array]], workspace: Any) -> list[list[Array]]:
         """The model's outputs for each set of its inputs."""
-        batches, layout, given = self._enter(inputs, workspace)
-        return self._leave(batches, layout, self._body.run(given, workspace), workspace)
+        batches = [self._begin(arrays, workspace, self._head) for arrays in inputs]
+        return self._run_batches(batches, workspace)
 
     def run_in_steps(self, inputs: list[Array], workspace: Any) -> Steps:
-        batches, layout, given = self._enter([inputs], workspace)
+        layout = self._layout(batches := [self._begin(inputs, workspace, self._head)])
+        given = self._enter(batches, layout, workspace.limit)
         made = yield from self._body.run_in_steps(given, workspace)
-        return self._leave(batches, layout, made, workspace)[0]
+        self._leave(batches, layout, made, workspace.limit)
+        return self._end(batches[0], workspace, self._tail)
 
-    def _enter(
-        self, inputs: Sequence[Sequence[Array]], workspace: Any
-    ) -> tuple[list[_Batch], _Layout, list[Array]]:
-        batches = [self._begin(arrays, workspace) for arrays in inputs]
-        values, rows, length, roles = batches[0]
-        if rows == len(batches) == 1 and roles is None and not self._backend.spare_tokens(length):
-            # One sentence is packed already, and sorting it out would add a twentieth to its run.
-            if (layout := self._lone_layouts.get(length)) is None:
-                if len(self._lone_layouts) >= LAYOUTS_KEPT:
-                    self._lone_layouts.clear()
-                layout = self._lone_layouts[length] = self._layout(batches)
+    def for_one_form(self) -> Run:
+        """One sentence with no padding is packed already, and too brief a run to sort out."""
+        head, tail = self._head.for_one_form(), self._tail.for_one_form()
+        body, layout = self._body.for_one_form(), None
+
+        def run(arrays: list[Any], workspace: Any) -> list[Array]:
+            nonlocal layout
+            values, rows, length, roles = batch = self._begin(arrays, workspace, head)
+            if rows != 1 or roles or self._backend.spare_tokens(length):
+                return self._run_batches([batch], workspace)[0]
+            layout = layout or self._layout([batch])
             given = [values[tokens.name] for tokens in self._entries]
             given += [_lone_mask(mask, values[mask.name], length) for mask in self._masks]
-            return batches, layout, given + layout.lists
-        layout = self._layout(batches)
-        given = [self._pack(tokens, batches, layout.spare) for tokens in self._entries]
-        given += [self._pack_mask(x, batches, layout.spare, workspace.limit) for x in self._masks]
-        return batches, layout, given + layout.lists
+            made = body(given + layout.lists, workspace)
+            if self._picks_exits:
+                self._leave([batch], layout, made, workspace.limit)
+            else:
+                values.update(zip(self._exit_names, made, strict=True))
+            return self._end(batch, workspace, tail)
 
-    def _begin(self, arrays: Sequence[Array], workspace: Any) -> _Batch:
+        return run
+
+    def _run_batches(self, batches: list[_Batch], workspace: Any) -> list[list[Array]]:
+        layout = self._layout(batches)
+        made = self._body.run(self._enter(batches, layout, workspace.limit), workspace)
+        self._leave(batches, layout, made, workspace.limit)
+        return [self._end(batch, workspace, self._tail) for batch in batches]
+
+    def _begin(self, arrays: Sequence[Array], workspace: Any, head: "_Apart") -> _Batch:
         values = dict(zip(self._input_names, arrays, strict=True))
         name, row_axis, token_axis = self._measure
         rows, length = values[name].shape[row_axis or 0], values[name].shape[token_axis]
-        self._head.extend(values, workspace)
+        head.extend(values, workspace)
         batch = _Batch(values, rows, length, None)
         if not self._masked or hides_nothing([values[mask.name] for mask in self._masks]):
             return batch
         masks = [_by_head(mask, batch, workspace.limit) for mask in self._masks]
         return batch._replace(roles=roles_of(masks, self._wanted(batch)))
+
+    def _enter(self, batches: list[_Batch], layout: _Layout, limit: int) -> list[Array]:
+        given = [self._pack(tokens, batches, layout.spare) for tokens in self._entries]
+        given += [self._pack_mask(mask, batches, layout.spare, limit) for mask in self._masks]
+        return given + layout.lists
+
+    def _leave(
+        self, batches: list[_Batch], layout: _Layout, made: Sequence[Array], limit: int
+    ) -> None:
+        for tokens, array in zip(self._exits, made, strict=True):
+            _unpack(tokens, array, batches, layout.leaving, limit)
+
+    def _end(self, batch: _Batch, workspace: Any, tail: "_Apart") -> list[Array]:
+        tail.extend(batch.values, workspace)
+        return [batch.values[name] for name in self._output_names]
 
     def _wanted(self, batch: _Batch) -> Array:
         """Flags for the tokens whose results are read."""
@@ -153,29 +179,28 @@ class Packed(Program):
             start += count
         return packed if mask.per_query else packed[..., 0]
 
-    def _leave(
-        self, batches: list[_Batch], layout: _Layout, made: Sequence[Array], workspace: Any
-    ) -> list[list[Array]]:
-        for tokens, array in zip(self._exits, made, strict=True):
-            _unpack(tokens, array, batches, layout.leaving, workspace.limit)
-        for batch in batches:
-            self._tail.extend(batch.values, workspace)
-        return [[batch.values[name] for name in self._output_names] for batch in batches]
 
-
-class _Apart:
+class _Apart(NamedTuple):
     """A piece that runs once for each length."""
 
-    def __init__(self, graph: ir.Graph, backend: Backend) -> None:
-        self._reads = [str(value.name) for value in graph.inputs]
-        self._writes = [str(value.name) for value in graph.outputs]
-        self._program = backend.compile(graph) if self._writes else None
-        self.steps = self._program.steps if self._program else []
+    reads: list[str]
+    writes: list[str]
+    program: Program
+    run: Run
+
+    @classmethod
+    def of(cls, graph: ir.Graph, backend: Backend) -> "_Apart":
+        reads, writes = ([str(x.name) for x in values] for values in (graph.inputs, graph.outputs))
+        program = backend.compile(graph) if writes else Program([], [], [])
+        return cls(reads, writes, program, program.run)
+
+    def for_one_form(self) -> "_Apart":
+        return self._replace(run=self.program.for_one_form())
 
     def extend(self, values: dict[str, Array], workspace: Any) -> None:
-        if self._program is not None:
-            made = self._program.run([values[name] for name in self._reads], workspace)
-            values.update(zip(self._writes, made, strict=True))
+        if self.writes:
+            made = self.run([values[name] for name in self.reads], workspace)
+            values.update(zip(self.writes, made, strict=True))
 
 
 def _roles(batch: _Batch) -> Roles:

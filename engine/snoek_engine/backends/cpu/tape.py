@@ -33,15 +33,7 @@ class Tape(Arena):
         self.constants: list[Array] = []  # rows hold bare addresses, so these must outlive them
         self.repairs = False  # whether calls run only if the one before them was NOT_FINITE
 
-    def add(
-        self,
-        call: Record,
-        chunks: int = 1,
-        *,
-        work: int = 0,
-        scratch: int = 0,
-        repairs: bool = False,
-    ) -> None:
+    def add(self, call: Record, chunks: int = 1, *, work: int = 0, scratch: int = 0) -> None:
         """Append a call. `scratch` counts float32 values."""
         if chunks == 0:
             return
@@ -49,9 +41,8 @@ class Tape(Arena):
             self._check(4 * scratch)
             self.scratch = aligned_size(4 * scratch)
         kernel, layout, numbers = _encoding(type(call))
-        repairs |= self.repairs
-        self.rows.append(layout.pack(kernel, layout.size, chunks, repairs, *numbers(call)))
-        self.work += 0 if repairs else work
+        self.rows.append(layout.pack(kernel, layout.size, chunks, self.repairs, *numbers(call)))
+        self.work += 0 if self.repairs else work
 
     @contextmanager
     def repairing(self) -> Iterator[None]:

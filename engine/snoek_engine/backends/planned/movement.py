@@ -3,15 +3,18 @@
 Their own definitions give the new shapes and strides, by running on stand-ins that hold no data.
 """
 
+from functools import lru_cache, partial
+
 import numpy as np
 import onnx_ir as ir
 
 from snoek_engine.backends.planned.arena import Arena
 from snoek_engine.backends.planned.lowering import Lowered, Lowerings
-from snoek_engine.backends.planned.views import Shape, View, dense_strides, shape_only
-from snoek_engine.operators import Array, attributes
+from snoek_engine.backends.planned.views import FLOAT, Shape, View, dense_strides, shape_only
+from snoek_engine.operators import Array, attributes, shapes
 from snoek_engine.operators.arguments import checked_axis
-from snoek_engine.program import HostStep
+from snoek_engine.program import HostStep, constant
+from snoek_engine.rewrites.editing import inputs
 
 MOVEMENT = Lowerings()
 
@@ -23,18 +26,35 @@ def _stand_in(x: View) -> Array:
     return np.ndarray(x.shape, np.uint8, np.empty(span, np.uint8), behind, x.strides)
 
 
+@lru_cache(256)  # a model's layers repeat their shapes
+def _strides_after(before: Shape, strides: Shape, after: Shape) -> Shape:
+    return _stand_in(View(None, 0, before, strides, FLOAT)).reshape(after, copy=False).strides
+
+
 def reshaped(tape: Arena, x: View, shape: Shape) -> View:
     if x.size and not x.is_dense:
         try:
-            return x.with_axes(shape, _stand_in(x).reshape(shape, copy=False).strides)
+            return x.with_axes(shape, _strides_after(x.shape, x.strides, shape))
         except ValueError:
             x = tape.dense(x)
     return x.with_axes(shape, dense_strides(shape))
 
 
+@lru_cache(256)
+def _shape_after(before: Shape, target: Shape) -> Shape:
+    return shapes.reshape(shape_only(before), target).shape
+
+
+def _fixed_reshape(target: Shape, tape: Arena, x: View) -> View:
+    return reshaped(tape, x, _shape_after(x.shape, target))
+
+
 @MOVEMENT.lowers("Flatten", "Identity", "Reshape", "Squeeze", "Unsqueeze", any_type=True)
 def reshape(node: ir.Node, weights: object) -> Lowered:
-    step = HostStep(node)
+    step, target = HostStep(node), constant(inputs(node, 2)[1])
+    if node.op_type == "Reshape" and target is not None and not attributes(node)["allowzero"]:
+        fixed = tuple(target.ravel().tolist())
+        return Lowered(partial(_fixed_reshape, fixed), node.inputs[:1], takes_empty=True)
 
     def plan(tape: Arena, x: View, *sizes: Array | None) -> View:
         return reshaped(tape, x, step.evaluate([shape_only(x.shape), *sizes])[0].shape)

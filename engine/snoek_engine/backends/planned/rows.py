@@ -46,8 +46,11 @@ def layer_norm(node: ir.Node, record: Record) -> Lowered | None:
 
     def plan(tape: Arena, x: View, scale: View, bias: View | None = None) -> View:
         axis = checked_axis(given["axis"], x.ndim)
-        row = (*[1] * axis, *x.shape[axis:])
-        factors, shifts = (v and tape.dense(v.broadcast(row)) for v in (scale, bias))
+        row = x.shape[axis:]
+        factors, shifts = (
+            v and tape.dense(v if v.shape == row else v.broadcast((*[1] * axis, *row)))
+            for v in (scale, bias)
+        )
         source, target = tape.dense(x), tape.new(x.shape)
         record(tape, source, target, math.prod(row), factors, shifts, given["epsilon"])
         return target

@@ -35,9 +35,7 @@ def panel_block(depth: int, columns: int, threads: int = 1) -> int:
     return even_block(-(-columns // PANEL), BLOCK_BYTES // (4 * PANEL * depth), threads)
 
 
-def add_product(
-    tape: Tape, m: Matrices, rows: int, groups: int = 1, *, repairs: bool = False
-) -> None:
+def add_product(tape: Tape, m: Matrices, rows: int, groups: int = 1) -> None:
     depth = m.depth * m.patches.taps_y * m.patches.taps_x
     # Threads divide the larger operand, and each reads all of the other.
     down, across = (tape.threads, 1) if rows > m.columns or rows > ROW_BLOCK else (1, tape.threads)
@@ -45,8 +43,8 @@ def add_product(
     panels = panel_block(depth, m.columns, across)
     chunks = groups * -(-rows // row_block) * -(-m.columns // (panels * PANEL))
     # A few rows take as long as a whole tile, because they wait for the weights.
-    work = 0 if repairs else groups * max(rows, ROWS) * depth * m.columns
-    tape.add(Product(m, rows, m.depth, row_block, panels), chunks, work=work, repairs=repairs)
+    work = groups * max(rows, ROWS) * depth * m.columns
+    tape.add(Product(m, rows, m.depth, row_block, panels), chunks, work=work)
 
 
 def row_by_row(tape: Tape, x: View, out: View, epilogue: Epilogue) -> tuple[Matrices, int]:
