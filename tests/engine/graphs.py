@@ -74,7 +74,7 @@ def watching():
         return run(step, *arguments)
 
     def add_call(tape, call, *arguments, **options):
-        if not (tape.repairs or options.get("repairs")):
+        if not tape.repairs:
             seen.kernels.append(type(call).__name__)
         add(tape, call, *arguments, **options)
 

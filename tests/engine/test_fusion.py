@@ -13,6 +13,7 @@ from tests.engine.graphs import (
     watching,
     worker_of,
 )
+from tests.engine.row_graphs import with_axes
 
 rng = np.random.default_rng(0)
 NUMBERS = {"half": 0.5, "one": 1.0, "two": 2.0, "three": 3.0, "zero": 0.0, "tiny": 1e-5}
@@ -20,6 +21,7 @@ NUMBERS |= {"root2": 2**0.5, "root_half": 0.5**0.5, "c1": (2 / np.pi) ** 0.5, "c
 ROWS = {"x": normal(rng, 2, 5, 24, scale=2)}
 WEIGHTS = NUMBERS | {"w": normal(rng, 24, 24), "g": normal(rng, 24), "h": normal(rng, 24)}
 WEIGHTS |= {"per_row": normal(rng, 5, 1), "deep": np.full((1, 1, 1, 1), 0.5, np.float32)}
+WEIGHTS |= {"v": normal(rng, 24, 24), "flat": ints(-1, 24)}
 
 ERF = "u = Div(x, root2) e = Erf(u) s = Add(e, one)"
 CUBIC = "p = Pow(x, three) q = Mul(c3, p) r = Add(x, q) u = Mul(r, c1) t = Tanh(u) s = Add(one, t)"
@@ -28,6 +30,7 @@ NORM = """
     e = Add(v, tiny) r = Sqrt(e) n = Div(d, r)
 """
 PLAIN_NORM = NORM.format(square="Pow(d, two)", axis=2)
+ROOT = "p = Pow(x, two) m = ReduceMean<axes = [-1]>(p) e = Add(m, tiny) r = Sqrt(e)"
 
 FUSED = {
     "GELU, halved last": (f"{ERF} m = Mul(x, s) y = Mul(m, half)", ["Unary"]),
@@ -42,6 +45,17 @@ FUSED = {
     "swish": ("a = Mul(x, two) s = Sigmoid(a) y = Mul(s, x)", ["Unary"]),
     "layer norm": (f"{PLAIN_NORM} a = Mul(n, g) y = Add(h, a)", ["LayerNorm"]),
     "layer norm, shifted first": (f"{PLAIN_NORM} a = Sub(n, g) y = Mul(a, h)", ["LayerNorm"]),
+    "RMS norm": (f"{ROOT} n = Div(x, r) y = Mul(g, n)", ["LayerNorm"]),
+    "RMS norm by a reciprocal": (f"{ROOT} i = Reciprocal(r) y = Mul(i, x)", ["LayerNorm"]),
+    "RMS norm by a quotient": (f"{ROOT} i = Div(one, r) y = Mul(x, i)", ["LayerNorm"]),
+    "layers of one value": (
+        "a = MatMul(x, w) b = MatMul(x, v) y = Mul(a, b)",
+        ["Product", "Binary"],
+    ),
+    "a layer of flattened rows": (
+        "f = Reshape(x, flat) a = Gemm(f, w, g) s = Shape(x) b = Reshape(a, s) y = Add(b, x)",
+        ["Product"],
+    ),
     "scale and shift": (
         "a = MatMul(x, w) b = Sub(a, g) c = Div(b, h) y = Add(c, one)",
         ["Product"],
@@ -139,3 +153,33 @@ def test_sizes_are_computed_while_planning():
         with watching() as seen:
             assert_close(worker.execute_and_wait(inputs), oracle(model, inputs))
         assert seen.host == []
+
+
+@pytest.mark.parametrize("last", ["Div(r, x)", "Mul(x, r)", "Div(g, r)"])
+def test_what_only_looks_like_an_rms_norm(last):
+    assert "LayerNorm" not in check_native(
+        f"{ROOT} y = {last}", ROWS, WEIGHTS, opset=13, static=True
+    )
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_a_chain_of_reshapes_and_transposes(seed):
+    """Sizes repeat, so that a chain can end in a shape that it began with and still move values."""
+    rng = np.random.default_rng(seed)
+    sizes, nodes, constants = rng.choice([1, 2, 2, 3], 4), "", {}
+    inputs = {"x0": normal(rng, 2, *sizes[1:])}
+    array = inputs["x0"]
+    for i in range(5):
+        if rng.random() < 0.5:
+            order = rng.permutation(array.ndim).tolist()
+            nodes, array = (
+                f"{nodes} x{i + 1} = Transpose<perm = {order}>(x{i})",
+                array.transpose(order),
+            )
+        else:
+            first, *others = rng.permutation(inputs["x0"].shape)
+            shape = [first * others[0], *others[1:]] if rng.random() < 0.5 else [first, *others]
+            constants[f"s{i}"], array = ints(*shape), array.reshape(shape)
+            nodes += f" x{i + 1} = Reshape(x{i}, s{i})"
+    model = with_axes(model_of(nodes, inputs, constants, ["x5"]), x0=inputs["x0"].shape)
+    assert_close(worker_of(model).execute_and_wait(inputs), {"x5": array})

@@ -11,12 +11,12 @@ from snoek_engine.backends.cpu import library
 from snoek_engine.backends.cpu.families import FAMILIES
 from snoek_engine.backends.cpu.target import INSTRUCTION_SETS, TARGET, Target
 
-KERNEL_TESTS = Path(__file__).with_name("test_kernels.py")
+KERNEL_TESTS = [Path(__file__).with_name(f"test_{x}.py") for x in ("kernels", "paired")]
 
 
 @pytest.mark.parametrize("simd", [name for name in INSTRUCTION_SETS if name != TARGET.name])
 def test_kernels_are_right_with_the_sizes_of_each_instruction_set(simd):
-    command = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", KERNEL_TESTS]
+    command = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", *KERNEL_TESTS]
     done = subprocess.run(command, env=os.environ | {"SNOEK_SIMD": simd}, capture_output=True)
     assert done.returncode == 0, done.stdout.decode()[-4000:]
 
