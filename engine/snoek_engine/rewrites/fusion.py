@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 import onnx_ir as ir
 
-from snoek_engine.rewrites import layers, neighbours, patterns, reshapes
+from snoek_engine.rewrites import flattening, layers, neighbours, patterns, reshapes
 from snoek_engine.rewrites.editing import Rule, apply_rules
 from snoek_engine.rewrites.halves import widen_halves
 from snoek_engine.rewrites.levels import carry_as_levels
@@ -25,6 +25,7 @@ PASSES: list[list[Rule]] = [
         reshapes.unflatten_layer,
         reshapes.join_transposes,
     ],
+    [flattening.flatten_channels_last],
 ]
 
 

@@ -91,6 +91,8 @@ def activate(activation: Activation, source: int, target: int, count: int) -> No
         _activate(Function.TANH, activation, source, target, count)
     elif activation.function == Function.SWISH:
         _activate(Function.SWISH, activation, source, target, count)
+    elif activation.function == Function.SIGMOID:
+        _activate(Function.SIGMOID, activation, source, target, count)
     else:
         _activate(activation.function, activation, source, target, count)
 

@@ -90,8 +90,9 @@ def log(x: Vec) -> Vec:
 
 @inline
 def sigmoid(x: Vec) -> Vec:
-    small = exp_of_negative(0.0 - absolute(x))
-    return where(x < 0.0, small, 1.0) / (1.0 + small)
+    """Below -88.4 the power of two is infinite, which gives 0."""
+    rounded, fraction = _split(at_most(at_least(x * -1.0, -20.0), 89.0))
+    return 1.0 / (exponent_from_low_bits(rounded) * (fraction + 1.0) + 1.0)
 
 
 # Both are our own minimax fits of x p(x^2) / q(x^2), within 4e-7 relative in float32. Past the

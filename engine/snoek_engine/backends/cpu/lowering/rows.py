@@ -5,11 +5,12 @@ import onnx_ir as ir
 from snoek_engine.backends.cpu.calls import Arithmetic
 from snoek_engine.backends.cpu.calls.movement import Gather
 from snoek_engine.backends.cpu.calls.rows import LayerNorm, Reduce, Rows, Softmax
+from snoek_engine.backends.cpu.calls.short_rows import ShortSoftmax
 from snoek_engine.backends.cpu.lowering.elementwise import BLOCK
 from snoek_engine.backends.cpu.lowering.registry import lowers
 from snoek_engine.backends.cpu.memory import Weights
 from snoek_engine.backends.cpu.tape import Tape
-from snoek_engine.backends.cpu.target import STRIP
+from snoek_engine.backends.cpu.target import LANES, STRIP
 from snoek_engine.backends.planned import rows
 from snoek_engine.backends.planned.arena import rounded_up
 from snoek_engine.backends.planned.lowering import Lowered
@@ -27,7 +28,10 @@ def _rows(source: View, target: View, columns: int) -> tuple[Rows, int]:
 def softmax(node: ir.Node, weights: Weights) -> Lowered:
     def record(tape: Tape, x: View, y: View, columns: int) -> None:
         lines, chunks = _rows(x, y, columns)
-        tape.add(Softmax(lines), chunks, work=32 * x.size, scratch=rounded_up(columns, STRIP))
+        if columns < STRIP and lines.rows >= LANES // 2:
+            tape.add(ShortSoftmax(*lines), chunks, work=32 * x.size, scratch=columns * LANES)
+        else:
+            tape.add(Softmax(lines), chunks, work=32 * x.size, scratch=rounded_up(columns, STRIP))
 
     return rows.softmax(node, record)
 

@@ -145,7 +145,7 @@ def constant_of_shape(node: ir.Node, weights: Weights) -> Lowered:
     def plan(tape: Tape, sizes: Array) -> View:
         if sizes.ndim != 1 or min(shape := tuple(integers(sizes)), default=0) < 0:
             raise ValueError("these are not sizes")
-        return tape.copy(tape.constant(value), tape.new(shape, dtype=value.dtype))
+        return tape.constant(value).broadcast(shape)
 
     return Lowered(plan, [], node.inputs)
 
