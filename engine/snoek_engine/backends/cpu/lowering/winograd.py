@@ -18,6 +18,7 @@ from snoek_engine.operators import Array
 from snoek_engine.operators.windows import Window
 
 LEAST_TILES, MOST_TILES = 6 * ROWS, 16 * ROWS  # in a block, which reads all the weights once
+WIDE = 256  # columns, beside which it costs little that each thread transforms all the tiles
 
 
 def _transforms(axis: Tiling, size: int) -> list[Array]:
@@ -61,11 +62,12 @@ class Transformed:
         return time < direct_time(self._layer, images * output[0] * output[1])
 
     def _shares(self, lines: int, bands: int, threads: int) -> tuple[Share, Share, Share]:
-        """Threads divide the larger of the tiles and the weights, and each reads all the other."""
+        """Threads divide the tiles, or where those are few, the weights."""
         layer, tiles = self._layer, lines * bands * self._x.dilation
         most = max(LEAST_TILES, min(MOST_TILES, min(layer.depth, layer.columns) // 3))
         threads = 1 if self._groups >= 4 * threads else threads
-        across = min(threads, self._panels) if tiles < threads * most * 2 // 3 else 1
+        few = most * 2 // 3 if layer.columns >= WIDE else 2 * ROWS
+        across = min(threads, self._panels) if tiles < threads * few else 1
         down, width = -(-threads // across), bands * self._x.dilation
         if width > 2 * most or lines < down:
             pieces = rounded_up(-(-width // most), 1 if lines % down == 0 else down)
@@ -92,12 +94,10 @@ class Transformed:
         )
         scratch = planes.start + (across.points + 1) * planes.step
         source = Images(x.address, x.shape[2], x.shape[3], layer.depth)
-        call = Winograd(
-            *(source, x.strides[0], x.strides[1], x.strides[2], x.strides[3], before),
-            *(out._replace(channels=layer.columns), out.channels, after, self._weights.address),
-            *(down, across, slide.before[0], slide.before[1], lines, bands, panels),
-            *(rows, planes, depth),
-        )
+        reading = source, *x.strides, before
+        writing = out._replace(channels=layer.columns), out.channels, after
+        tiling = self._weights.address, down, across, *slide.before, lines, bands, panels
+        call = Winograd._make((*reading, *writing, *tiling, rows, planes, depth))
         work = lines.size * bands.size * across.dilation * self._size * panels.size
         chunks = self._groups * lines.blocks * bands.blocks * panels.blocks
         tape.add(call, chunks, work=self._groups * work, scratch=scratch)
