@@ -21,7 +21,7 @@ NUMBERS |= {"root2": 2**0.5, "root_half": 0.5**0.5, "c1": (2 / np.pi) ** 0.5, "c
 ROWS = {"x": normal(rng, 2, 5, 24, scale=2)}
 WEIGHTS = NUMBERS | {"w": normal(rng, 24, 24), "g": normal(rng, 24), "h": normal(rng, 24)}
 WEIGHTS |= {"per_row": normal(rng, 5, 1), "deep": np.full((1, 1, 1, 1), 0.5, np.float32)}
-WEIGHTS |= {"v": normal(rng, 24, 24), "flat": ints(-1, 24)}
+WEIGHTS |= {"other": normal(rng, 24, 24), "flat": ints(-1, 24)}
 
 ERF = "u = Div(x, root2) e = Erf(u) s = Add(e, one)"
 CUBIC = "p = Pow(x, three) q = Mul(c3, p) r = Add(x, q) u = Mul(r, c1) t = Tanh(u) s = Add(one, t)"
@@ -46,10 +46,16 @@ FUSED = {
     "layer norm": (f"{PLAIN_NORM} a = Mul(n, g) y = Add(h, a)", ["LayerNorm"]),
     "layer norm, shifted first": (f"{PLAIN_NORM} a = Sub(n, g) y = Mul(a, h)", ["LayerNorm"]),
     "RMS norm": (f"{ROOT} n = Div(x, r) y = Mul(g, n)", ["LayerNorm"]),
-    "RMS norm by a reciprocal": (f"{ROOT} i = Reciprocal(r) y = Mul(i, x)", ["LayerNorm"]),
-    "RMS norm by a quotient": (f"{ROOT} i = Div(one, r) y = Mul(x, i)", ["LayerNorm"]),
+    "RMS norm by a reciprocal": (
+        f"{ROOT} i = Reciprocal(r) n = Mul(i, x) y = Mul(n, g)",
+        ["LayerNorm"],
+    ),
+    "RMS norm by a quotient": (
+        f"{ROOT} i = Div(one, r) n = Mul(x, i) y = Mul(n, g)",
+        ["LayerNorm"],
+    ),
     "layers of one value": (
-        "a = MatMul(x, w) b = MatMul(x, v) y = Mul(a, b)",
+        "a = MatMul(x, w) b = MatMul(x, other) y = Mul(a, b)",
         ["Product", "Binary"],
     ),
     "a layer of flattened rows": (

@@ -158,7 +158,7 @@ class Packed(Program):
         roles = [*map(_roles, batches)]
         keys = [x.keys if self._picks_keys else x.computed for x in roles]
         held = [x.computed for x in roles] if mask.per_query else keys
-        counts = [np.count_nonzero(flags) for flags in held]
+        counts = [int(flags.sum()) for flags in held]
         longest = max(1, spare, *(int(flags.sum(1).max(initial=0)) for flags in keys))
         width = 1 << (longest - 1).bit_length() if mask.per_query else 1
         shape = mask.heads, sum(counts) + spare, width
@@ -255,7 +255,7 @@ def _unpack(
     assert tokens.row_axis is not None
     array, start = array.swapaxes(0, tokens.token_axis), 0
     for batch, flags in zip(batches, leaving, strict=True):
-        own = array[start : (start := start + np.count_nonzero(flags))]
+        own = array[start : (start := start + int(flags.sum()))]
         shape = *flags.shape, *array.shape[1:]
         if len(own) == flags.size:
             x = own.reshape(shape)

@@ -1,7 +1,7 @@
 """Finds the tokens that are nobody's keys, and those that no output needs at all."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -35,7 +35,7 @@ def roles_of(masks: Sequence[Array], wanted: Array) -> Roles:
     for _ in range(ROUNDS):
         keys = np.zeros_like(wanted)
         for flags in hidden:
-            asking = computed if flags.shape[1] > 1 else computed.any(1, keepdims=True)
+            asking: Any = computed if flags.shape[1] > 1 else np.any(computed, 1, keepdims=True)
             keys |= (asking[..., None] & ~flags).any(1)
         if not (keys & ~computed).any():
             return Roles(computed, keys)

@@ -146,8 +146,8 @@ def rms_norm(node: ir.Node) -> ir.Value | None:
         for variance, small in both_orders(made_by(base, "Add")):
             epsilon, squares = scalar(small, x), _trailing_mean(variance)
             if epsilon is not None and squares and _equals(squares[0], x, [0, 0, 1]):
-                given = {"axis": squares[1], "epsilon": epsilon}
-                return insert(node, "RMSNormalization", [x, new_constant(1)], **given)
+                operands = [x, new_constant(1)]
+                return insert(node, "RMSNormalization", operands, axis=squares[1], epsilon=epsilon)
     return None
 
 

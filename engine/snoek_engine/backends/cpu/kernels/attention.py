@@ -95,7 +95,8 @@ def _masked_peak(scores: int, count: int, mask: Matrix) -> float:
             x = keep_first(x, count - i, -math.inf)
         store(scores, i, x)
         peaks = at_least(peaks, x)
-    return largest(peaks)
+    peak: float = largest(peaks)
+    return peak
 
 
 @inline

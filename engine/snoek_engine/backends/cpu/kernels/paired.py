@@ -69,7 +69,8 @@ def _registers(builder: Builder, row: Value) -> list[Value]:
 def _joined(builder: Builder, parts: list[Value]) -> Value:
     while len(parts) > 1:
         lanes = range(2 * parts[0].type.count)
-        parts = [_shuffled(builder, *parts[i : i + 2], lanes) for i in range(0, len(parts), 2)]
+        halves = zip(parts[::2], parts[1::2], strict=True)
+        parts = [_shuffled(builder, low, high, lanes) for low, high in halves]
     return parts[0]
 
 

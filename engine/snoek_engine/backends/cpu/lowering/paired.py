@@ -57,7 +57,7 @@ def balancing_scales(matrix: Array) -> Scales | None:
     if sparse or (sample == np.rint(sample)).all():  # sums of whole numbers are to stay exact
         return None
     # Values of one sign, as after a Relu, would make the sums over pairs grow large.
-    return down * np.random.default_rng(0).choice(np.float32([-1, 1]), len(down)), across
+    return np.where(np.random.default_rng(0).random(len(down)) < 0.5, -down, down), across
 
 
 def _inverse(sizes: Array) -> Array:
