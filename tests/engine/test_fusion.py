@@ -46,11 +46,11 @@ FUSED = {
     "layer norm": (f"{PLAIN_NORM} a = Mul(n, g) y = Add(h, a)", ["LayerNorm"]),
     "layer norm, shifted first": (f"{PLAIN_NORM} a = Sub(n, g) y = Mul(a, h)", ["LayerNorm"]),
     "RMS norm": (f"{ROOT} n = Div(x, r) y = Mul(g, n)", ["LayerNorm"]),
-    "RMS norm by a reciprocal": (
+    "RMS, inverted": (
         f"{ROOT} i = Reciprocal(r) n = Mul(i, x) y = Mul(n, g)",
         ["LayerNorm"],
     ),
-    "RMS norm by a quotient": (
+    "RMS, divided": (
         f"{ROOT} i = Div(one, r) n = Mul(x, i) y = Mul(n, g)",
         ["LayerNorm"],
     ),
