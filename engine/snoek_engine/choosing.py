@@ -4,16 +4,15 @@ from statistics import median
 from time import perf_counter
 from typing import NamedTuple
 
-import numpy as np
-
 from snoek_engine.backends import backend_of
 from snoek_engine.comparison import relative_error
 from snoek_engine.config import BackendType, WorkerConfig
 from snoek_engine.devices import load_cupy
 from snoek_engine.model import Model
 from snoek_engine.operators import Array
+from snoek_engine.samples import sample_inputs
 from snoek_engine.worker import Worker
-from snoek_proto import InvalidInput, TensorInfo, Unavailable
+from snoek_proto import InvalidInput, Unavailable
 
 TOLERANCES = {"exact": 1e-3, "fast": 3e-2}
 LENGTH = 32  # of the sample's variable axes, other than the first
@@ -42,8 +41,7 @@ def fastest_backend(model: Model, config: WorkerConfig | None = None) -> Choice:
 
 
 def _race(model: Model, config: WorkerConfig) -> Choice:
-    rng = np.random.default_rng(0)
-    inputs = {info.name: _sample(info, rng) for info in model.inputs}
+    inputs = sample_inputs(model.inputs, length=LENGTH)
     expected, on_cpu = _trial(model, BackendType.CPU, config, inputs)
     if on_cpu < LEAST_GPU_TIME:
         return Choice(BackendType.CPU, f"it takes only {on_cpu * 1e3:.3f} ms")
@@ -68,13 +66,3 @@ def _trial(
     finally:
         backend_of(kind, config).forget(model)
     return outputs, median(times[WARM_RUNS:])
-
-
-def _sample(info: TensorInfo, rng: np.random.Generator) -> Array:
-    """Ones suit masks, indices and lengths alike."""
-    sizes = enumerate(info.shape or ())
-    shape = [size if isinstance(size, int) else LENGTH if axis else 1 for axis, size in sizes]
-    dtype = info.datatype.numpy
-    if dtype.hasobject:
-        return np.full(shape, b"1", dtype)
-    return np.asarray(rng.random(shape) if dtype.kind == "f" else np.ones(shape), dtype)

@@ -7,7 +7,7 @@ from typing import Annotated, Any
 
 import typer
 
-from snoek_server import inspecting, running
+from snoek_server import benching, inspecting, running
 from snoek_server.settings import Settings
 from snoek_server.terminal import plain_errors
 
@@ -51,6 +51,7 @@ def serve(**options: Any) -> None:
 
 app.command()(inspecting.inspect)
 app.command()(running.run)
+app.command()(benching.bench)
 
 
 @app.command()

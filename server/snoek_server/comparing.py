@@ -2,10 +2,8 @@
 
 from pathlib import Path
 
-import numpy as np
-
-from snoek_engine import TensorInfo, WorkerConfig, create_worker, load_model
-from snoek_proto.inference import Array
+from snoek_engine import WorkerConfig, create_worker, load_model
+from snoek_engine.samples import sample_inputs
 from snoek_server.backends import backend_named
 from snoek_server.discovery import model_path
 from snoek_server.tensor_files import read_inputs
@@ -18,9 +16,9 @@ def compare_backends(
     """Says that the backends agree, or raises Mismatch."""
     other = backend_named(against, "--against")
     config = WorkerConfig(compare_against=other, compare_tolerance=tolerance, seed=seed)
-    model, rng = load_model(model_path(path)), np.random.default_rng(seed)
+    model = load_model(model_path(path))
     if inputs is None:
-        arrays = {str(x.name): _random(x, rng) for x in model.inputs}
+        arrays = sample_inputs(model.inputs, seed=seed)
     else:
         arrays = read_inputs([str(inputs)], model.inputs)
     with create_worker(model, backend_named(backend), config) as worker:
@@ -29,14 +27,4 @@ def compare_backends(
     return printable(
         f"The {worker.backend} and {other} backends agree at every step, within {tolerance:g} of "
         f"its scale, on {shapes or 'no inputs'}."
-    )
-
-
-def _random(info: TensorInfo, rng: np.random.Generator) -> Array:
-    """Values from 0 to 1, which suit pixels, masks and indices alike."""
-    shape, dtype = info.smallest_shape, info.datatype.numpy
-    if dtype.kind == "O":
-        return np.full(shape, b"0", dtype)
-    return np.asarray(
-        rng.random(shape) if dtype.kind == "f" else rng.integers(2, size=shape), dtype
     )

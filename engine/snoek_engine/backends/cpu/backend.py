@@ -37,10 +37,8 @@ class CpuBackend(Backend):
         return self.compile(model.graph) if pieces is None else Packed(model, pieces, self)
 
     def compile(self, graph: ir.Graph) -> Program:
-        graph, weights = (
-            fuse(graph, recognize_quantized),
-            Weights(short_weights if self._fast else None),
-        )
+        graph = fuse(graph, recognize_quantized)
+        weights = Weights(short_weights if self._fast else None)
         fuse_integer_layers(graph)
         fold_prologues(graph)
         spare_work(graph)
@@ -48,9 +46,12 @@ class CpuBackend(Backend):
         # Every kernel that any shape could need, so that no request waits for the compiler.
         modules = [CpuPlanner.__module__, *LOWERINGS.modules(graph)]
         library().load(families_called_by(modules + [short_weights.__module__] * self._fast))
-        program = Staging(LOWERINGS, weights, CpuPlanner, natively).program(graph)
+        program = self._staging(weights).program(graph)
         weights.seal()
         return program
+
+    def _staging(self, weights: Weights) -> Staging:
+        return Staging(LOWERINGS, weights, CpuPlanner, natively)
 
     def workspace(self, config: WorkerConfig) -> Workspace:
         return Workspace(config)

@@ -44,6 +44,7 @@ class Library:
     def __init__(self) -> None:
         self._engines: dict[str, llvm.ExecutionEngine] = {}
         self._lock = threading.Lock()
+        self.names: dict[int, tuple[str, str]] = {}  # each kernel's family and name, by address
 
     def load(self, families: Iterable[str]) -> None:
         with self._lock:
@@ -59,6 +60,7 @@ class Library:
             self.load([family])
         address: int = self._engines[family].get_function_address(f"snoek_{name}")
         assert address, f"no kernel reads a {name}"
+        self.names[address] = family, name
         return address
 
     @cached_property

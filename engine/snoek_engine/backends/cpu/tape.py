@@ -32,6 +32,7 @@ class Tape(Arena):
         self.scratch = 0  # bytes that each thread needs for itself
         self.constants: list[Array] = []  # rows hold bare addresses, so these must outlive them
         self.repairs = False  # whether calls run only if the one before them was NOT_FINITE
+        self.listener: Callable[[bytes, int], None] | None = None  # of each row and its work
 
     def add(self, call: Record, chunks: int = 1, *, work: int = 0, scratch: int = 0) -> None:
         """Append a call. `scratch` counts float32 values."""
@@ -43,6 +44,8 @@ class Tape(Arena):
         kernel, layout, numbers = _encoding(type(call))
         self.rows.append(layout.pack(kernel, layout.size, chunks, self.repairs, *numbers(call)))
         self.work += 0 if self.repairs else work
+        if self.listener:
+            self.listener(self.rows[-1], work)
 
     @contextmanager
     def repairing(self) -> Iterator[None]:

@@ -101,9 +101,9 @@ class Workspace:
         inputs, outputs, play, _ = self._bindings.get(plan.serial) or self._bind(plan)
         for position, place in inputs:
             place[...] = arrays[position]
-        for done, (address, rows) in enumerate(pieces := _pieces(plan)):
+        for done, (_, address, rows) in enumerate(all_pieces := pieces(plan)):
             if done:
-                yield done / len(pieces)
+                yield done / len(all_pieces)
             if self._play_with_helpers(plan, play._replace(tape=address, rows=rows)) < 0:
                 return None
         return [*map(_COPY, outputs)]
@@ -167,13 +167,17 @@ class Workspace:
         return self._play(own, None)
 
 
-def _pieces(plan: Plan) -> list[tuple[int, int]]:
-    """Where each ordinary row is, and how many rows it makes with those that repair it."""
-    pieces, address = list[tuple[int, int]](), plan.tape
+def pieces(plan: Plan) -> list[tuple[bytes, int, int]]:
+    """Each ordinary row, where it is, and how many rows it makes with those that repair it."""
+    found, address = list[tuple[bytes, int, int]](), plan.tape
     for row in plan.rows:
-        if Header._make(_HEADER.unpack_from(row)).repairs:
-            pieces[-1] = pieces[-1][0], pieces[-1][1] + 1
+        if header_of(row).repairs:
+            found[-1] = *found[-1][:2], found[-1][2] + 1
         else:
-            pieces.append((address, 1))
+            found.append((row, address, 1))
         address += len(row)
-    return pieces
+    return found
+
+
+def header_of(row: bytes) -> Header:
+    return Header._make(_HEADER.unpack_from(row))
