@@ -2,7 +2,6 @@
 
 from contextlib import suppress
 
-import numpy as np
 import onnx_ir as ir
 
 from snoek_engine.operators import FUSED, attributes
@@ -25,7 +24,7 @@ def fuse_texts(graph: ir.Graph) -> None:
 def _encoded_labels(node: ir.Node) -> ir.Value | None:
     """Labels are encoded once, before they are chosen."""
     gather = made_by(node.inputs[0], "Gather")
-    labels = gather and constant(gather.inputs[0])
+    labels = constant(gather.inputs[0]) if gather else None
     if gather is None or labels is None or labels.dtype != object:
         return None
     tensor = ir.Tensor(each(str.encode, labels), ir.DataType.STRING)
@@ -46,7 +45,9 @@ def _counted_words(node: ir.Node) -> ir.Value | None:
     case = None
     if (normalizer := made_by(x, "StringNormalizer")) and not attributes(normalizer)["stopwords"]:
         (x,), case = inputs(normalizer), attributes(normalizer)["case_change_action"]
-    if (reshape := made_by(x, "Reshape")) and np.array_equal(constant(inputs(reshape, 2)[1]), [-1]):
+    reshape = made_by(x, "Reshape")
+    shape = constant(inputs(reshape, 2)[1]) if reshape else None
+    if reshape and shape is not None and shape.tolist() == [-1]:
         x = inputs(reshape)[0]
     if admit := made_by(x, "Admit"):
         x = inputs(admit)[0]
@@ -63,5 +64,5 @@ def _categories(node: ir.Node) -> ir.Value | None:
     if admit is None or x.dtype != ir.DataType.STRING:
         return None
     return insert(
-        node, "Categories", [admit.inputs[0], gather and gather.inputs[1]], FUSED, **given
+        node, "Categories", [admit.inputs[0], gather.inputs[1] if gather else None], FUSED, **given
     )

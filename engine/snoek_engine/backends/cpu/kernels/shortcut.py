@@ -122,8 +122,9 @@ def shortcut(record: int, arguments: int) -> int:
         played = _call(p.player, (p.play, 0))
         take_gil((thread,))
     if played < 0:
-        hold((p.python.none,))
-        return p.python.none
+        none: int = p.python.none
+        hold((none,))
+        return none
     outputs: int = new_dict((0,))
     for i in range(p.inputs, p.inputs + p.outputs if outputs else 0):
         if not _deliver(p.python, read_port(p.ports + i * PORT_BYTES, 0), outputs):

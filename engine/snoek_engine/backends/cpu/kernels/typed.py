@@ -34,51 +34,56 @@ def _cell(matrix: Matrix, row: int, column: int, size: int) -> int:
     return matrix.address + size * (row * matrix.row_stride + column * matrix.column_stride)
 
 
+@inline
+def _move(source: int, step: int, old: Any, target: int, stride: int, new: Any, count: int) -> None:
+    """Convert a run of values. The loops that LLVM can vectorise stand apart."""
+    if step == 1 and stride == 1:
+        for i in range(count):
+            write(target, i, new(read(source, i, old)))
+    elif step == 0 and stride == 1:
+        value = new(read(source, 0, old))
+        for i in range(count):
+            write(target, i, value)
+    else:
+        for i in range(count):
+            write(target, i * stride, new(read(source, i * step, old)))
+
+
 @shared
-def _widen(kind: int, source: int, stride: int, wide: int, count: int) -> None:
-    for i in range(count):
-        if kind == Kind.BOOL:
-            write(wide, i, int64(read(source, i * stride, uint8) != 0))
-        elif kind == Kind.UINT8:
-            write(wide, i, int64(read(source, i * stride, uint8)))
-        elif kind == Kind.INT32:
-            write(wide, i, int64(read(source, i * stride, int32)))
-        elif kind == Kind.FLOAT32:
-            write(wide, i, float64(read(source, i * stride, float32)))
-        else:
-            write(wide, i, read(source, i * stride, int64))
-
-
-@inline
-def _holds(operation: int, a: Any, b: Any) -> Any:
-    if operation == Operation.LESS:
-        return a < b
-    if operation == Operation.LESS_OR_EQUAL:
-        return a <= b
-    return (a == b) == (operation == Operation.EQUAL)
-
-
-@inline
-def _combined(operation: int, a: Any, b: Any) -> Any:
-    if operation == Operation.ADD:
-        return a + b
-    if operation == Operation.SUBTRACT:
-        return a - b
-    if operation == Operation.MULTIPLY:
-        return a * b
-    second = a < b if operation == Operation.MAXIMUM else b < a
-    return b if second or b != b else a
+def _widen(kind: int, source: int, step: int, wide: int, count: int) -> None:
+    if kind <= Kind.UINT8:
+        _move(source, step, uint8, wide, 1, int64, count)
+        for i in range(count if kind == Kind.BOOL else 0):
+            write(wide, i, int64(read(wide, i, int64) != 0))
+    elif kind == Kind.INT32:
+        _move(source, step, int32, wide, 1, int64, count)
+    elif kind == Kind.FLOAT32:
+        _move(source, step, float32, wide, 1, float64, count)
+    else:
+        _move(source, step, int64, wide, 1, int64, count)
 
 
 @inline
 def _compute(operation: int, left: int, right: int, count: int, kind: Any) -> None:
-    """Into `left`."""
+    """Into `left`. Each loop is free of branches."""
     if operation >= Operation.LESS:
+        less, equal = operation <= Operation.LESS_OR_EQUAL, operation != Operation.LESS
+        negated = operation == Operation.NOT_EQUAL
         for i in range(count):
-            write(left, i, int64(_holds(operation, read(left, i, kind), read(right, i, kind))))
+            a, b = read(left, i, kind), read(right, i, kind)
+            write(left, i, int64((less & (a < b) | equal & (a == b)) != negated))
+    elif operation >= Operation.MAXIMUM:
+        most = operation == Operation.MAXIMUM
+        for i in range(count):
+            a, b = read(left, i, kind), read(right, i, kind)
+            write(left, i, b if most & (a < b) | (not most) & (b < a) | (b != b) else a)
+    elif operation == Operation.MULTIPLY:
+        for i in range(count):
+            write(left, i, read(left, i, kind) * read(right, i, kind))
     else:
         for i in range(count):
-            write(left, i, _combined(operation, read(left, i, kind), read(right, i, kind)))
+            a, b = read(left, i, kind), read(right, i, kind)
+            write(left, i, a + b if operation == Operation.ADD else a - b)
 
 
 @inline
@@ -102,21 +107,17 @@ def _narrow(p: Apply, wide: int, target: int, count: int, real: bool) -> None:
             x = read(wide, i, float64)
             write(wide, i, int64(x) if -limit <= x < limit else p.undefined)
     if kind <= Kind.UINT8:
-        for i in range(count):
-            write(target, i * stride, uint8(read(wide, i, int64)))
+        _move(wide, 1, int64, target, stride, uint8, count)
     elif kind == Kind.INT32:
-        for i in range(count):
-            write(target, i * stride, int32(read(wide, i, int64)))
+        _move(wide, 1, int64, target, stride, int32, count)
+    elif kind == Kind.FLOAT32 and real:
+        _move(wide, 1, float64, target, stride, float32, count)
     elif kind == Kind.FLOAT32:
-        for i in range(count):
-            y = float32(read(wide, i, float64)) if real else float32(read(wide, i, int64))
-            write(target, i * stride, y)
+        _move(wide, 1, int64, target, stride, float32, count)
     elif kind == Kind.FLOAT64 and not real:
-        for i in range(count):
-            write(target, i * stride, float64(read(wide, i, int64)))
+        _move(wide, 1, int64, target, stride, float64, count)
     else:
-        for i in range(count):
-            write(target, i * stride, read(wide, i, int64))
+        _move(wide, 1, int64, target, stride, int64, count)
 
 
 def apply(p: Apply, chunk: int, scratch: int) -> int:

@@ -21,7 +21,7 @@ from snoek_engine.rewrites.editing import inputs
 DIRECTIONS = {"forward": [False], "reverse": [True], "bidirectional": [False, True]}
 GATES = {"LSTM": 4, "GRU": 3, "RNN": 1}
 # By operator and activations. The first of each is its default.
-CELLS = {
+CELLS: dict[str, dict[tuple[str, ...], Cell]] = {
     "LSTM": {("Sigmoid", "Tanh", "Tanh"): Cell.LSTM},
     "GRU": {("Sigmoid", "Tanh"): Cell.GRU},
     "RNN": {("Tanh",): Cell.TANH, ("Relu",): Cell.RELU},
@@ -90,7 +90,7 @@ def recurrent(node: ir.Node, weights: Weights) -> Lowered | None:
         (steps, batch, features), zero = x.shape, tape.constant(np.zeros((), np.float32))
         if features != depth or any(v and v.shape != (ways, batch, hidden) for v in initial):
             raise ValueError("the sizes differ")
-        if lengths and (lengths.shape, lengths.dtype) != ((batch,), np.int32):
+        if lengths and (lengths.shape != (batch,) or lengths.dtype != np.int32):
             raise ValueError("each row needs a length")
         ends = 0 if lengths is None else tape.dense(lengths).address
         states = [tape.copy(v or zero, tape.new((ways, batch, hidden))) for v in initial]

@@ -156,8 +156,7 @@ def range_of(node: ir.Node, weights: Weights) -> Lowered | None:
         y = _converted(tape, count(tape, range_length(start, limit, delta)), dtype)
         if (step := scalar(delta, "delta")) != 1:
             y = _apply(Operation.MULTIPLY, tape, y, _number(tape, step, dtype))
-        first = scalar(start, "start")
-        return _apply(Operation.ADD, tape, y, _number(tape, first, dtype)) if first else y
+        return _apply(Operation.ADD, tape, y, _number(tape, scalar(start, "start"), dtype))
 
     return None if (dtype := _dtype(node.outputs[0])) is None else Lowered(plan, [], node.inputs)
 
