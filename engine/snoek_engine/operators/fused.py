@@ -68,7 +68,7 @@ def conv_chain(
     b: Array | None,
     residual: Array | None,
     /,
-    *constants: Array | None,
+    *constants: Any,
     earlier: tuple[dict[str, Any], ...],
     **given: Any,
 ) -> Array:

@@ -11,6 +11,7 @@ from snoek_engine.backends.cpu.tape import Tape
 from snoek_engine.backends.cpu.workspace import Plan
 from snoek_engine.backends.planned.arena import NoKernel
 from snoek_engine.backends.planned.planning import Form, Member, Planner, Values
+from snoek_engine.operators.registry import operand
 
 
 class CpuPlanner(Planner):
@@ -35,24 +36,21 @@ class _InTurns(Values):
         self._stretches = planner.stretches
 
     def compute_all(self, members: Sequence[Member], start: int = 0) -> None:
-        while start < len(members):
-            end = self._stretches.get(start, start + 1)
-            self._compute_stretch(members[start:end], start)
+        for first, end in self._stretches.items():
+            super().compute_all(members[start:first], start)
+            self._compute_stretch(members[first:end], first)
             start = end
+        super().compute_all(members[start:], start)
 
     def _compute_stretch(self, members: Sequence[Member], start: int) -> None:
-        """Plan one node, or a stretch."""
-        if len(members) > 1:
-            entry = members[0].node.inputs[0]
-            assert entry is not None
-            images = self._view(entry).shape[0]
-            # A turn must be enough work for all the threads, and the turns must be equal.
-            least = self._tape.threads
-            turn = next((n for n in range(least, images) if images % n == 0), images)
-            if turn < images:
-                self._compute_in_turns(members, start, entry, turn)
-                return
-        super().compute_all(members, start)
+        entry = operand(members[0].node)
+        images = self._view(entry).shape[0]
+        # A turn has an image for each thread, and the turns must be equal.
+        turn = next((n for n in range(self._tape.threads, images) if images % n == 0), images)
+        if turn < images:
+            self._compute_in_turns(members, start, entry, turn)
+        else:
+            super().compute_all(members, start)
 
     def _compute_in_turns(
         self, members: Sequence[Member], start: int, entry: ir.Value, turn: int

@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from snoek_engine.backends.planned.recalling import Recall
 from snoek_engine.backends.planned.views import FLOAT, Buffer, Shape, View, dense_strides
 from snoek_engine.operators import Array
 from snoek_proto import SnoekError
@@ -36,6 +37,7 @@ class Arena(ABC):
     def __init__(self, limit: int, base: int, alignment: int) -> None:
         self.limit = limit
         self.arena = 0  # bytes
+        self.recall = Recall()
         self._base, self._alignment = base, alignment
         self._live: list[Buffer] = []  # by offset
         self._placed: list[Buffer] = []

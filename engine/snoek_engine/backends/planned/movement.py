@@ -3,6 +3,7 @@
 Their own definitions give the new shapes and strides, by running on stand-ins that hold no data.
 """
 
+from collections.abc import Sequence
 from functools import lru_cache, partial
 
 import numpy as np
@@ -10,6 +11,7 @@ import onnx_ir as ir
 
 from snoek_engine.backends.planned.arena import Arena
 from snoek_engine.backends.planned.lowering import Lowered, Lowerings
+from snoek_engine.backends.planned.recalling import kind_of
 from snoek_engine.backends.planned.views import FLOAT, Shape, View, dense_strides, shape_only
 from snoek_engine.operators import Array, attributes, shapes
 from snoek_engine.operators.arguments import checked_axis
@@ -51,13 +53,16 @@ def _fixed_reshape(target: Shape, tape: Arena, x: View) -> View:
 
 @MOVEMENT.lowers("Flatten", "Identity", "Reshape", "Squeeze", "Unsqueeze", any_type=True)
 def reshape(node: ir.Node, weights: object) -> Lowered:
-    step, target = HostStep(node), constant(inputs(node, 2)[1])
+    step, kind, target = HostStep(node), kind_of(node), constant(inputs(node, 2)[1])
     if node.op_type == "Reshape" and target is not None and not attributes(node)["allowzero"]:
         fixed = tuple(target.ravel().tolist())
         return Lowered(partial(_fixed_reshape, fixed), node.inputs[:1], takes_empty=True)
 
     def plan(tape: Arena, x: View, *sizes: Array | None) -> View:
-        return reshaped(tape, x, step.evaluate([shape_only(x.shape), *sizes])[0].shape)
+        [y] = tape.recall(
+            (kind, x.shape), sizes, lambda: step.evaluate([shape_only(x.shape), *sizes])
+        )
+        return reshaped(tape, x, y.shape)
 
     return Lowered(plan, node.inputs[:1], node.inputs[1:], takes_empty=True)
 
@@ -76,15 +81,21 @@ def transpose(node: ir.Node, weights: object) -> Lowered:
 
 @MOVEMENT.lowers("Expand", "Slice", "Split", any_type=True)
 def view(node: ir.Node, weights: object) -> Lowered:
-    step = HostStep(node)
+    step, kind = HostStep(node), kind_of(node)
+
+    def layouts(x: View, sizes: Sequence[Array | None]) -> list[tuple[int, Shape, Shape]]:
+        source = _stand_in(x) if x.size else shape_only(x.shape)
+        return [
+            (y.ctypes.data - source.ctypes.data if y.size else 0, y.shape, y.strides)
+            for y in step.evaluate([source, *sizes])
+        ]
 
     def plan(tape: Arena, x: View, *sizes: Array | None) -> list[View]:
-        source = _stand_in(x) if x.size else shape_only(x.shape)
-        made = []
-        for y in step.evaluate([source, *sizes]):
-            moved = (y.ctypes.data - source.ctypes.data) * x.dtype.itemsize if y.size else 0
-            made.append(View(x.buffer, x.address + moved, y.shape, y.strides, x.dtype))
-        return made
+        found = tape.recall((kind, x.shape, x.strides), sizes, partial(layouts, x, sizes))
+        return [
+            View(x.buffer, x.address + moved * x.dtype.itemsize, shape, strides, x.dtype)
+            for moved, shape, strides in found
+        ]
 
     return Lowered(plan, node.inputs[:1], node.inputs[1:], takes_empty=True)
 

@@ -12,8 +12,10 @@ import onnx_ir as ir
 
 from snoek_engine.backends.planned.arena import Arena, NoKernel, OverLimit
 from snoek_engine.backends.planned.lowering import Lowered
+from snoek_engine.backends.planned.recalling import kind_of
 from snoek_engine.backends.planned.views import Shape, View, dense_strides, shape_only
 from snoek_engine.operators import Array
+from snoek_engine.operators.registry import operand
 from snoek_engine.program import HostStep, constant
 from snoek_proto import InvalidInput
 
@@ -34,6 +36,10 @@ class Member:
     @property
     def unrolled(self) -> bool:
         return self.lowered is not None and bool(self.step.bodies)
+
+    @cached_property
+    def kind(self) -> str:
+        return kind_of(self.node)
 
     @property
     def tensors(self) -> list[ir.Value]:
@@ -146,9 +152,7 @@ class Values:
     def _compute(self, member: Member) -> None:
         step, lowered = member.step, member.lowered
         if lowered is None:
-            read = self._outline if member.measures else self._known.__getitem__
-            arrays = [None if value is None else read(value) for value in step.inputs]
-            for value, array in zip(step.outputs, step.evaluate(arrays), strict=True):
+            for value, array in zip(step.outputs, self._sizes_of(member), strict=True):
                 self._known[value], self._shapes[value] = array, array.shape
             return
         views = [None if value is None else self._view(value) for value in lowered.tensors]
@@ -161,6 +165,16 @@ class Values:
             step.outputs, [made] if isinstance(made, View) else made, strict=True
         ):
             self._place(value, view)
+
+    def _sizes_of(self, member: Member) -> list[Array]:
+        step = member.step
+        if member.measures:
+            shape = self._shapes[operand(member.node)]
+            return self._tape.recall(
+                (member.kind, shape), (), lambda: step.evaluate([shape_only(shape)])
+            )
+        arrays = [None if value is None else self._known[value] for value in step.inputs]
+        return self._tape.recall(member.kind, arrays, lambda: step.evaluate(arrays))
 
     def _empty_results(self, step: HostStep) -> list[View]:
         """An empty operand mostly gives empty results, whose shapes its definition knows."""
@@ -205,6 +219,3 @@ class Values:
         if value in self._constants:
             return self._constants[value]
         return self._tape.constant(self._known[value])
-
-    def _outline(self, value: ir.Value) -> Array:
-        return shape_only(self._shapes[value])

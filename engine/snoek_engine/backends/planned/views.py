@@ -43,18 +43,12 @@ class View(NamedTuple):
     @property
     def is_dense(self) -> bool:
         """Whether the items follow one another in row-major order."""
-        dense = dense_strides(self.shape)
-        return dense == self.strides or all(
-            size == 1 or stride == step
-            for size, stride, step in zip(self.shape, self.strides, dense, strict=True)
-        )
+        return _is_dense(self.shape, self.strides)
 
     @property
     def order(self) -> Shape:
         """The axes as they lie in memory, outermost first."""
-        if self.is_dense or 0 in self.strides:
-            return tuple(range(self.ndim))
-        return tuple(sorted(range(self.ndim), key=lambda axis: -abs(self.strides[axis])))
+        return _order(self.shape, self.strides)
 
     def with_axes(self, shape: Shape, strides: Shape) -> "View":
         return View(self.buffer, self.address, shape, strides, self.dtype)
@@ -66,15 +60,7 @@ class View(NamedTuple):
     def broadcast(self, shape: Shape) -> "View":
         if shape == self.shape:
             return self
-        added = len(shape) - self.ndim
-        strides = [0] * added
-        for wanted, size, stride in zip(
-            shape[max(added, 0) :], self.shape, self.strides, strict=True
-        ):
-            if size not in (1, wanted):
-                raise ValueError(f"cannot broadcast {self.shape} to {shape}")
-            strides.append(0 if size == 1 else stride)
-        return self.with_axes(shape, tuple(strides))
+        return self.with_axes(shape, _broadcast_strides(self.shape, self.strides, shape))
 
     def part(self, axis: int, start: int, size: int) -> "View":
         address = self.address + start * self.strides[axis] * self.dtype.itemsize
@@ -91,11 +77,40 @@ def dense_strides(shape: Shape, order: Shape | None = None) -> Shape:
     return tuple(strides)
 
 
+@lru_cache(1024)
+def _is_dense(shape: Shape, strides: Shape) -> bool:
+    axes = zip(shape, strides, dense_strides(shape), strict=True)
+    return all(size == 1 or stride == step for size, stride, step in axes)
+
+
+@lru_cache(1024)
+def _order(shape: Shape, strides: Shape) -> Shape:
+    if _is_dense(shape, strides) or 0 in strides:
+        return tuple(range(len(shape)))
+    return tuple(sorted(range(len(shape)), key=lambda axis: -abs(strides[axis])))
+
+
+@lru_cache(1024)
+def _broadcast_strides(shape: Shape, strides: Shape, wider: Shape) -> Shape:
+    added = len(wider) - len(shape)
+    steps = [0] * added
+    for wanted, size, stride in zip(wider[max(added, 0) :], shape, strides, strict=True):
+        if size not in (1, wanted):
+            raise ValueError(f"cannot broadcast {shape} to {wider}")
+        steps.append(0 if size == 1 else stride)
+    return tuple(steps)
+
+
 def loops(shape: Shape, *strides: Shape) -> list[list[int]]:
     """The fewest loops that visit a shape in the first operand's order, innermost first.
 
     Each is a size, followed by every operand's stride.
     """
+    return [*map(list, _loops(shape, strides))]
+
+
+@lru_cache(1024)
+def _loops(shape: Shape, strides: tuple[Shape, ...]) -> list[list[int]]:
     merged: list[list[int]] = []
     for size, *steps in sorted(zip(shape, *strides, strict=True), key=lambda axis: abs(axis[1])):
         if size == 1:
