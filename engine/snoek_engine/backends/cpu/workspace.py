@@ -21,7 +21,7 @@ from snoek_engine.operators import Array
 from snoek_engine.pausing import Pause
 from snoek_engine.program import Names, Shortcut, no_shortcut
 
-WORK_PER_THREAD = 4_000_000  # multiply-adds: about 0.1 ms, or twice what waking a thread costs
+WORK_PER_THREAD = 2_500_000  # multiply-adds: about 50 us, which is what waking a thread costs
 ARENA_KEPT = 256 * 2**20  # a larger arena is given back when a plan needs under a quarter of it
 BINDINGS_KEPT = 4096
 SHORTCUTS_KEPT = 256  # each keeps its plan
