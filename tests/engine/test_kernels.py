@@ -269,6 +269,8 @@ ATTENTION_SHAPES = {
     "padding mask": (20, 20, 32, 32, (2, 1, 1, 20)),
     "cross attention, several blocks of queries": (53, 70, 17, 65, (53, 70)),
     "mask that is the same along each row": (5, 33, 4, 4, (3, 5, 1)),
+    "several runs of keys": (31, 600, 8, 20, (31, 600)),
+    "a step of decoding": (2, 300, 32, 32, (300,)),
 }
 
 

@@ -4,7 +4,8 @@ from typing import NamedTuple
 
 from snoek_engine.backends.cpu.calls import Address, Matrix, Nest
 
-FACTORS = 16  # values at the start of scratch, with one for each query of a tile
+QUERY_BLOCK = 24
+FACTORS = 32  # values at the start of scratch, with one for each query of a block
 
 
 class Attention(NamedTuple):

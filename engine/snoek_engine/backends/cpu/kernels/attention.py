@@ -1,15 +1,21 @@
-"""Attention, for one head and one tile of queries at a time, whose scores stay in the cache."""
+"""Attention, for one head and a few queries at a time, whose scores stay in the cache."""
 
 import math
 
 from numba import float32, int64
 
 from snoek_engine.backends.cpu.calls import Matrix, Status
-from snoek_engine.backends.cpu.calls.attention import FACTORS, Attention, PackedAttention
+from snoek_engine.backends.cpu.calls.attention import (
+    FACTORS,
+    QUERY_BLOCK,
+    Attention,
+    PackedAttention,
+)
 from snoek_engine.backends.cpu.kernels.language import inline, shared
 from snoek_engine.backends.cpu.kernels.memory import at, blocks, read, select, write
 from snoek_engine.backends.cpu.kernels.product import from_cell, pack
 from snoek_engine.backends.cpu.kernels.simd import (
+    Vec,
     keep_first,
     largest,
     load,
@@ -21,16 +27,22 @@ from snoek_engine.backends.cpu.kernels.simd import (
 from snoek_engine.backends.cpu.kernels.vector_math import at_least, exp_of_negative
 from snoek_engine.backends.cpu.target import LANES, PANEL, ROWS, STRIP
 
+Sizes = tuple[int, int, bool]  # a product's depth and columns, and whether it adds to its output
+
+RUN = 256  # keys that are taken together: they stay in the cache, and their sums keep more digits
 WIDTH = min(PANEL, STRIP)
 FEW_FOR_KEYS, FEW_FOR_VALUES = 2, 24  # queries, which do not repay packing the other operand
 
 
 @inline
-def _tile(
-    height: int, a: Matrix, b: Matrix, out: Matrix, depth: int, columns: int, factors: int
-) -> None:
-    """The `column_stride` of `b` is from panel to panel. Each row of `out` has a factor."""
-    a0, step = a.address, a.row_stride
+def _put(y: int, index: int, sums: Vec, factor: float, count: int, adds: bool) -> None:
+    sums *= factor
+    store_first(y, index, sums + load(y, index, PANEL) if adds else sums, count)
+
+
+@inline
+def _tile(height: int, a: Matrix, b: Matrix, out: Matrix, sizes: Sizes, factors: int) -> None:
+    (a0, step, _), (depth, columns, adds) = a, sizes
     for column in range(0, columns, PANEL):
         panel = at(b.address, column // PANEL * b.column_stride)
         c0 = c1 = c2 = c3 = c4 = c5 = splat(0, PANEL)
@@ -46,30 +58,33 @@ def _tile(
             if height > 5:
                 c5 += read(a0, 5 * step + k, float32) * w
         y, stride, count = out.address + 4 * column, out.row_stride, columns - column
-        store_first(y, 0, c0 * read(factors, 0, float32), count)
+        _put(y, 0, c0, read(factors, 0, float32), count, adds)
         if height > 1:
-            store_first(y, stride, c1 * read(factors, 1, float32), count)
-            store_first(y, 2 * stride, c2 * read(factors, 2, float32), count)
-            store_first(y, 3 * stride, c3 * read(factors, 3, float32), count)
+            _put(y, stride, c1, read(factors, 1, float32), count, adds)
+            _put(y, 2 * stride, c2, read(factors, 2, float32), count, adds)
+            _put(y, 3 * stride, c3, read(factors, 3, float32), count, adds)
         if height > 4:
-            store_first(y, 4 * stride, c4 * read(factors, 4, float32), count)
+            _put(y, 4 * stride, c4, read(factors, 4, float32), count, adds)
         if height > 5:
-            store_first(y, 5 * stride, c5 * read(factors, 5, float32), count)
+            _put(y, 5 * stride, c5, read(factors, 5, float32), count, adds)
 
 
 @shared
-def _multiply(
-    rows: int, a: Matrix, b: Matrix, out: Matrix, depth: int, columns: int, factors: int
-) -> None:
-    if rows == 6:
-        _tile(6, a, b, out, depth, columns, factors)
-    elif rows == 5:
-        _tile(5, a, b, out, depth, columns, factors)
-    elif rows == 4:
-        _tile(4, a, b, out, depth, columns, factors)
-    else:
-        for i in range(rows):
-            _tile(1, from_cell(a, i, 0), b, from_cell(out, i, 0), depth, columns, at(factors, i))
+def _multiply(rows: int, a: Matrix, b: Matrix, out: Matrix, sizes: Sizes, factors: int) -> None:
+    """The `column_stride` of `b` is from panel to panel. Each row of `out` has a factor."""
+    while rows:
+        height = rows if rows <= ROWS else blocks(rows, blocks(rows, ROWS))
+        if height == 6:
+            _tile(6, a, b, out, sizes, factors)
+        elif height == 5:
+            _tile(5, a, b, out, sizes, factors)
+        elif height == 4:
+            _tile(4, a, b, out, sizes, factors)
+        else:
+            _tile(1, a, b, out, sizes, factors)
+            height = 1
+        a, out = from_cell(a, height, 0), from_cell(out, height, 0)
+        rows, factors = rows - height, at(factors, height)
 
 
 @inline
@@ -117,10 +132,10 @@ def _exponentials(p: Attention, scores: int, peak: float) -> float:
 
 @shared
 def _attend(p: Attention, head: int, scratch: int) -> None:
-    """Scratch holds factors, the scores of a tile, the packed keys and the packed values."""
+    """Scratch holds factors, the scores of a block, the packed keys and the packed values."""
     width = blocks(p.keys, PANEL) * PANEL
     scores = Matrix(at(scratch, FACTORS), width, 1)
-    keys = Matrix(at(scores.address, ROWS * width), PANEL, PANEL * p.depth)
+    keys = Matrix(at(scores.address, QUERY_BLOCK * width), PANEL, PANEL * p.depth)
     values = Matrix(at(keys.address, width * p.depth), PANEL, PANEL * p.keys)
     query, key = select(p.query, p.heads, head, 0, 4), select(p.key, p.heads, head, 1, 4)
     value, mask = select(p.value, p.heads, head, 2, 4), select(p.mask, p.heads, head, 3, 4)
@@ -133,24 +148,29 @@ def _attend(p: Attention, head: int, scratch: int) -> None:
     else:
         pack(value, p.keys, p.value_depth, values.address)
 
-    tiles, first = blocks(p.queries, ROWS), 0
-    least, taller = divmod(p.queries, tiles)
-    for tile in range(tiles):
-        rows = least + (tile < taller)
+    count, first = blocks(p.queries, ROWS if p.keys <= RUN else QUERY_BLOCK), 0
+    least, taller = divmod(p.queries, count)
+    for block in range(count):
+        rows = least + (block < taller)
         for i in range(rows):
             write(scratch, i, float32(p.scale))
             if unpacked:
                 own = from_cell(query, first + i, 0).address
                 _dot_products(p, own, key, at(scores.address, i * width))
-        if not unpacked:
-            _multiply(rows, from_cell(query, first, 0), keys, scores, p.depth, width, scratch)
+        for j in range(0, 0 if unpacked else width, RUN):
+            run, sizes = from_cell(keys, 0, j // PANEL), (p.depth, min(RUN, width - j), False)
+            _multiply(
+                rows, from_cell(query, first, 0), run, from_cell(scores, 0, j), sizes, scratch
+            )
         for i in range(rows):
             own_mask = from_cell(mask, first + i, 0)
             write(scratch, i, _masked_peak(at(scores.address, i * width), p.keys, own_mask))
         for i in range(rows):
             peak = read(scratch, i, float32)
             write(scratch, i, _exponentials(p, at(scores.address, i * width), peak))
-        _multiply(rows, scores, values, from_cell(out, first, 0), p.keys, p.value_depth, scratch)
+        for j in range(0, p.keys, RUN):
+            run, sizes = from_cell(values, j, 0), (min(RUN, p.keys - j), p.value_depth, j > 0)
+            _multiply(rows, from_cell(scores, 0, j), run, from_cell(out, first, 0), sizes, scratch)
         first += rows
 
 
