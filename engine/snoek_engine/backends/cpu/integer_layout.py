@@ -7,10 +7,14 @@ panels of PANEL columns: a header, then a row of words for each step of depth.
 from typing import NamedTuple
 
 from snoek_engine.backends.cpu.calls import Address, Epilogue
-from snoek_engine.backends.cpu.target import PANEL, ROWS
+from snoek_engine.backends.cpu.target import LANES, PANEL, ROWS
 
 ROW_BYTES = 4 * PANEL
 TILE_BYTES = ROWS * ROW_BYTES  # scratch begins with the sums of one tile
+
+CHANNELS = 2 * LANES  # that depthwise filters take at once
+# The order in which x86 pairs the shorts of two registers, since it keeps each within its 16 bytes.
+PAIRED_ORDER = sorted(range(CHANNELS), key=lambda lane: lane % 8 // 4)
 
 
 class Layer(NamedTuple):

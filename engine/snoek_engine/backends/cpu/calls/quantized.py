@@ -10,12 +10,10 @@ from typing import NamedTuple
 
 from snoek_engine.backends.cpu.calls import Address, Axis, Epilogue, Images
 from snoek_engine.backends.cpu.integer_layout import Layer
-from snoek_engine.backends.cpu.target import LANES
 
 MIDDLE = 64  # of the window
 OUTLIER_BYTES = 12  # a word of what was lost, where its row's sums are, and where its weights are
-CHANNELS = 2 * LANES  # that depthwise filters take at once
-PIXELS = 4  # and the pixels that share their weights
+PIXELS = 4  # that share the weights of a depthwise filter
 
 
 class Header(IntEnum):
@@ -61,7 +59,7 @@ class ByteProduct(NamedTuple):
 
 
 class ByteDepthwise(NamedTuple):
-    """A chunk is a line of the result. Panels are CHANNELS wide, with a step for two taps."""
+    """A chunk is a line of the result. A panel is CHANNELS scales, then a step for two taps."""
 
     windows: Windows
     coding: Coding

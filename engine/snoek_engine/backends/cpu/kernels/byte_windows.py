@@ -3,11 +3,19 @@
 from numba import int64
 
 from snoek_engine.backends.cpu.calls.quantized import Windows
+from snoek_engine.backends.cpu.integer_layout import CHANNELS
 from snoek_engine.backends.cpu.kernels.integer_tile import Share
 from snoek_engine.backends.cpu.kernels.language import inline
-from snoek_engine.backends.cpu.kernels.memory import read, write
+from snoek_engine.backends.cpu.kernels.memory import blocks, read, write
 from snoek_engine.backends.cpu.kernels.simd import store
-from snoek_engine.backends.cpu.kernels.words import flipped, keep_rolled, load_bytes, splat_byte
+from snoek_engine.backends.cpu.kernels.words import (
+    flipped,
+    keep_rolled,
+    load_bytes,
+    minus,
+    splat_byte,
+    to_shorts,
+)
 from snoek_engine.backends.cpu.target import LANES
 
 REGISTER = 4 * LANES  # bytes
@@ -64,26 +72,28 @@ def gather(w: Windows, share: Share, target: int, stride: int, flip: int, pad: i
 
 
 @inline
-def lay_out_lines(w: Windows, chunk: int, scratch: int, flip: int, pad: int) -> int:
-    """Copy the lines under a line of the result, padded. Scratch begins with each tap's address.
+def lay_out_lines(w: Windows, chunk: int, scratch: int, flip: int, zero: int) -> int:
+    """Copy the lines under a line of the result, as shorts less `zero`, and with 0 around them.
 
-    Returns how many taps there are. The last is listed twice.
+    Scratch begins with each tap's address, the last of them twice. Returns how many there are.
     """
     image, y = divmod(chunk, w.height)
-    taps, pixel = w.y.taps * w.x.taps, w.channels
+    taps, pixel = w.y.taps * w.x.taps, 2 * w.channels
     reach = (w.width - 1) * w.x.stride + (w.x.taps - 1) * w.x.dilation + 1
-    before = min(w.x.before, reach)
+    before, size = min(w.x.before, reach), blocks(reach * pixel, REGISTER) * REGISTER
     inside = min(w.source.width, reach - before)
     for i in range(w.y.taps):
-        line = scratch + 8 * (taps + 1) + i * reach * pixel
+        line = blocks(scratch + 8 * (taps + 1), REGISTER) * REGISTER + i * size
         down = y * w.y.stride - w.y.before + i * w.y.dilation
         if 0 <= down < w.source.height:
-            source = w.source.address + (image * w.source.height + down) * w.source.width * pixel
-            _fill(line, before * pixel, pad)
-            _copy(line + before * pixel, source, inside * pixel, flip)
-            _fill(line + (before + inside) * pixel, (reach - before - inside) * pixel, pad)
+            first = (image * w.source.height + down) * w.source.width * w.channels
+            _fill(line, before * pixel, 0)
+            for k in range(0, inside * w.channels, CHANNELS):
+                given = flipped(load_bytes(w.source.address + first + k, CHANNELS), flip)
+                store(line + before * pixel, k, minus(to_shorts(given), zero))
+            _fill(line + (before + inside) * pixel, (reach - before - inside) * pixel, 0)
         else:
-            _fill(line, reach * pixel, pad)
+            _fill(line, reach * pixel, 0)
         for j in range(w.x.taps):
             write(scratch, i * w.x.taps + j, line + j * w.x.dilation * pixel)
     write(scratch, taps, read(scratch, taps - 1, int64))

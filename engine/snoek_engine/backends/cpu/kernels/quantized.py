@@ -6,7 +6,6 @@ from numba import float32, int32, int64, uint8
 
 from snoek_engine.backends.cpu.calls import Epilogue, Status
 from snoek_engine.backends.cpu.calls.quantized import (
-    CHANNELS,
     HEADER_ROWS,
     MIDDLE,
     OUTLIER_BYTES,
@@ -18,6 +17,7 @@ from snoek_engine.backends.cpu.calls.quantized import (
     Header,
 )
 from snoek_engine.backends.cpu.integer_layout import (
+    CHANNELS,
     ROW_BYTES,
     TILE_BYTES,
 )
@@ -48,10 +48,13 @@ from snoek_engine.backends.cpu.kernels.words import (
     dot_halves,
     dot_shorts,
     flipped,
+    from_paired_order,
     join_halves,
+    keep_rolled,
     larger,
     load_bytes,
     load_paired,
+    load_shorts,
     load_words,
     low_bytes,
     lowest_bit,
@@ -64,6 +67,8 @@ from snoek_engine.backends.cpu.kernels.words import (
     to_floats,
 )
 from snoek_engine.backends.cpu.target import LANES, PANEL, ROWS, SIGNED_BYTES, WINDOWED_BYTES
+
+Four = tuple[Vec, Vec, Vec, Vec]
 
 
 class Block(NamedTuple):
@@ -81,7 +86,8 @@ class Block(NamedTuple):
 
 @inline
 def _factor(coding: Coding) -> float:
-    return read(coding.factor, 0, float32) if coding.factor else float32(1)  # type: ignore[no-any-return]
+    factor: float = read(coding.factor, 0, float32) if coding.factor else float32(1)
+    return factor
 
 
 @inline
@@ -143,6 +149,16 @@ def _restore_outliers(block: Block, tile: Tile) -> None:
 
 
 @inline
+def _emit_tile(block: Block, tile: Tile, height: int, columns: int) -> None:
+    layer, scale = block.p.layer, load(tile.panel, Header.SCALE * PANEL, PANEL) * block.factor
+    bias = load(tile.bias, 0, PANEL)
+    for r in range(height):
+        y = to_floats(load_words(block.sums + r * ROW_BYTES, PANEL)) * scale + bias
+        index = tile.index + r * layer.out_stride
+        _emit(block.p.coding, layer.epilogue, layer.out, index, y, columns)
+
+
+@inline
 def _tile(block: Block, tile: Tile) -> None:
     p, sums = block.p, block.sums
     start = times(load_words(tile.panel + Header.TOTAL * ROW_BYTES, PANEL), block.shift)
@@ -156,12 +172,10 @@ def _tile(block: Block, tile: Tile) -> None:
     at_height(_multiply, block, tile)
     if WINDOWED_BYTES and block.base >= 0:
         _restore_outliers(block, tile)
-    scale = load(tile.panel, Header.SCALE * PANEL, PANEL) * block.factor
-    bias = load(tile.bias, 0, PANEL)
-    for r in range(tile.height):
-        y = to_floats(load_words(sums + r * ROW_BYTES, PANEL)) * scale + bias
-        index = tile.index + r * p.layer.out_stride
-        _emit(p.coding, p.layer.epilogue, p.layer.out, index, y, tile.columns)
+    if p.coding.rounds and tile.height == ROWS and tile.columns >= PANEL:
+        _emit_tile(block, tile, ROWS, PANEL)  # shallow layers spend a third of their time here
+    else:
+        _emit_tile(block, tile, tile.height, tile.columns)
 
 
 @inline
@@ -175,7 +189,7 @@ def _clamp(p: ByteProduct, source: int, rows: int, base: int, target: int, table
     for number in range(tiles):
         if (
             not p.saturates
-            and listed - table > 8 * (tiles + 1) + number * steps * OUTLIER_BYTES // 2
+            and listed - table > 8 * (tiles + 1) + (number + 2) * steps * OUTLIER_BYTES // 2
         ):
             return False
         write(table, number, listed)
@@ -226,39 +240,36 @@ def byte_product(p: ByteProduct, chunk: int, scratch: int) -> int:
 
 
 @inline
-def _two_taps(sums: Vec, first: int, second: int, offset: int, w: Vec) -> Vec:
-    return dot_shorts(sums, load_paired(first + offset, second + offset, CHANNELS), w)
+def _depthwise_pixels(p: ByteDepthwise, table: int, steps: int, c: int, x: int) -> Four:
+    step = 2 * p.windows.x.stride * p.windows.channels
+    c0 = c1 = c2 = c3 = splat_word(0, CHANNELS)
+    for k in range(steps):
+        keep_rolled()
+        a = read(table, 2 * k, int64) + x * step + 2 * c
+        b = read(table, 2 * k + 1, int64) + x * step + 2 * c
+        w = load_words(p.weights + 4 * (c * (1 + steps) + (1 + k) * CHANNELS), CHANNELS)
+        c0 = dot_shorts(c0, load_paired(a, b), w)
+        c1 = dot_shorts(c1, load_paired(a + step, b + step), w)
+        c2 = dot_shorts(c2, load_paired(a + 2 * step, b + 2 * step), w)
+        c3 = dot_shorts(c3, load_paired(a + 3 * step, b + 3 * step), w)
+    return c0, c1, c2, c3
 
 
 def byte_depthwise(p: ByteDepthwise, chunk: int, scratch: int) -> int:
-    w, moved, epilogue = p.windows, 128 * p.coding.signed, p.epilogue
-    zero, factor = int(read(p.coding.zero, 0, float32)) + moved, _factor(p.coding)
+    w, moved, factor = p.windows, 128 * p.coding.signed, _factor(p.coding)
+    zero, line = int(read(p.coding.zero, 0, float32)) + moved, chunk * w.width * w.channels
     steps = blocks(lay_out_lines(w, chunk, scratch, moved, zero), 2)
-    line, step, panel = chunk * w.width * w.channels, w.x.stride * w.channels, p.weights
-    for c in range(0, w.channels, CHANNELS):
-        start = times(load_words(panel + 4 * Header.TOTAL * CHANNELS, CHANNELS), -zero)
-        scale = load(panel, Header.SCALE * CHANNELS, CHANNELS) * factor
-        bias = load(epilogue.bias, c, CHANNELS)
-        for x in range(0, w.width, PIXELS):
-            c0 = c1 = c2 = c3 = start
-            for k in range(steps):
-                first = read(scratch, 2 * k, int64) + x * step + c
-                second = read(scratch, 2 * k + 1, int64) + x * step + c
-                taps = load_words(panel + 4 * (HEADER_ROWS + k) * CHANNELS, CHANNELS)
-                c0 = _two_taps(c0, first, second, 0, taps)
-                c1 = _two_taps(c1, first, second, step, taps)
-                c2 = _two_taps(c2, first, second, 2 * step, taps)
-                c3 = _two_taps(c3, first, second, 3 * step, taps)
-            sums = c0, c1, c2, c3
+    for x in range(0, w.width, PIXELS):
+        for c in range(0, w.channels, CHANNELS):
+            sums = _depthwise_pixels(p, scratch, steps, c, x)
+            scale = load(p.weights, c * (1 + steps), CHANNELS) * factor
+            bias = load(p.epilogue.bias, c, CHANNELS)
             for i in range(PIXELS):
                 if x + i < w.width:
-                    y, index = (
-                        to_floats(nth(sums, i)) * scale + bias,
-                        line + (x + i) * w.channels + c,
-                    )
-                    _emit(p.coding, epilogue, p.out, index, y, w.channels - c)
-        panel += 4 * (HEADER_ROWS + steps) * CHANNELS
-    settle(epilogue, p.out, line, w.width * w.channels)
+                    y = to_floats(from_paired_order(nth(sums, i))) * scale + bias
+                    index = line + (x + i) * w.channels + c
+                    _emit(p.coding, p.epilogue, p.out, index, y, w.channels - c)
+    settle(p.epilogue, p.out, line, w.width * w.channels)
     return Status.OK
 
 
@@ -266,11 +277,11 @@ def byte_pool(p: BytePool, chunk: int, scratch: int) -> int:
     w, moved = p.windows, 128 * p.signed
     taps = lay_out_lines(w, chunk, scratch, moved, 0)
     for x in range(w.width):
-        for c in range(0, w.channels, REGISTER):
-            most = splat_byte(0, REGISTER)
-            for tap in range(taps):
-                at = read(scratch, tap, int64) + x * w.x.stride * w.channels + c
-                most = larger(most, load_bytes(at, REGISTER))
+        for c in range(0, w.channels, CHANNELS):
+            offset = 2 * (x * w.x.stride * w.channels + c)
+            most = load_shorts(read(scratch, 0, int64) + offset, CHANNELS)
+            for tap in range(1, taps):
+                most = larger(most, load_shorts(read(scratch, tap, int64) + offset, CHANNELS))
             index = (chunk * w.width + x) * w.channels + c
-            store_first(p.out, index, flipped(most, moved), w.channels - c)
+            store_first(p.out, index, flipped(low_bytes(most), moved), w.channels - c)
     return Status.OK

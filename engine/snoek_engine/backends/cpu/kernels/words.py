@@ -9,6 +9,7 @@ from typing import Any
 from llvmlite import ir
 from numba import types
 
+from snoek_engine.backends.cpu.integer_layout import CHANNELS, PAIRED_ORDER
 from snoek_engine.backends.cpu.kernels.language import primitive
 from snoek_engine.backends.cpu.kernels.simd import INT, Builder, Value, VecType, call, pointer
 from snoek_engine.backends.cpu.target import COMPILING_FOR, SIGNED_BYTES
@@ -49,6 +50,11 @@ def load_words(builder: Builder, result: Any, address: Value, _: Value) -> Value
 
 @primitive(lambda address, width: _sized(types.uint8, INT)(width))
 def load_bytes(builder: Builder, result: Any, address: Value, width: Value) -> Value:
+    return load_words(builder, result, address, width)
+
+
+@primitive(lambda address, width: _sized(types.int16, INT)(width))
+def load_shorts(builder: Builder, result: Any, address: Value, width: Value) -> Value:
     return load_words(builder, result, address, width)
 
 
@@ -115,7 +121,9 @@ def to_floats(builder: Builder, result: Any, vec: Value) -> Value:
 
 def _low_bits(element: Any) -> Callable[..., Any]:
     def emit(builder: Builder, result: Any, vec: Value) -> Value:
-        return builder.trunc(builder.bitcast(vec, ir.VectorType(_I32, result.count)), result)
+        if vec.type.element == ir.FloatType():
+            vec = builder.bitcast(vec, ir.VectorType(_I32, result.count))
+        return builder.trunc(vec, result)
 
     return primitive(lambda vec: VecType(vec.width, element)(vec))(emit)
 
@@ -124,17 +132,22 @@ ROUNDER = 1.5 * 2**23  # adding it rounds a float half to even, into its lowest 
 low_bytes, low_shorts = _low_bits(types.uint8), _low_bits(types.int16)
 
 
-@primitive(lambda a, b, width: _sized(types.int32, INT, INT)(width))
-def load_paired(builder: Builder, result: Any, a: Value, b: Value, _: Value) -> Value:
-    """Words of two shorts, from the bytes at two addresses. In halves, none crosses a register."""
-    width = result.count // 2
-    order, halves = [i // 2 + i % 2 * width for i in range(2 * width)], []
-    for start in (0, width):
-        ends = (builder.add(address, address.type(start)) for address in (a, b))
-        first, second = (load_words(builder, ir.VectorType(_I8, width), at, None) for at in ends)
-        mixed = builder.zext(_pick(builder, first, second, order), ir.VectorType(_I16, 2 * width))
-        halves.append(_cut(builder, mixed, _I32))
-    return _pick(builder, halves[0], halves[1], range(2 * width))
+@primitive(lambda vec: VecType(vec.width, types.int16)(vec))
+def to_shorts(builder: Builder, result: Any, vec: Value) -> Value:
+    return builder.zext(vec, result)
+
+
+@primitive(lambda a, b: VecType(CHANNELS, types.int32)(INT, INT))
+def load_paired(builder: Builder, result: Any, a: Value, b: Value) -> Value:
+    """Words of a short from each of two addresses, in PAIRED_ORDER."""
+    first, second = (load_words(builder, ir.VectorType(_I16, CHANNELS), at, None) for at in (a, b))
+    order = [lane + CHANNELS * i for lane in PAIRED_ORDER for i in (0, 1)]
+    return builder.bitcast(_pick(builder, first, second, order), result)
+
+
+@primitive(lambda vec: vec(vec))
+def from_paired_order(builder: Builder, _: Any, vec: Value) -> Value:
+    return _pick(builder, vec, vec, [*map(PAIRED_ORDER.index, range(CHANNELS))])
 
 
 @primitive(lambda: types.void())

@@ -4,7 +4,6 @@ import numpy as np
 
 from snoek_engine.backends.cpu.calls import Epilogue
 from snoek_engine.backends.cpu.calls.quantized import (
-    CHANNELS,
     HEADER_ROWS,
     MIDDLE,
     OUTLIER_BYTES,
@@ -15,7 +14,7 @@ from snoek_engine.backends.cpu.calls.quantized import (
     Header,
     Windows,
 )
-from snoek_engine.backends.cpu.integer_layout import TILE_BYTES
+from snoek_engine.backends.cpu.integer_layout import CHANNELS, PAIRED_ORDER, TILE_BYTES
 from snoek_engine.backends.cpu.lowering.integer_panels import Panels, as_words
 from snoek_engine.backends.cpu.memory import Weights
 from snoek_engine.backends.cpu.tape import Tape
@@ -24,11 +23,6 @@ from snoek_engine.operators import Array
 
 LARGEST_SHORT = 2**15 - 1
 SPANS = 24, 16, 12, 10, 9, 8, 7, 6, 5, 4, 3, 2  # a longer one would gain under 4%
-
-
-def _header(levels: Array, scales: Array, offsets: Array) -> list[Array]:
-    totals = levels.sum(1, np.int32, keepdims=True)
-    return [np.ascontiguousarray(scales).reshape(totals.shape), totals, offsets.astype(np.int32)]
 
 
 def _halves(words: Array) -> tuple[Array, Array]:
@@ -62,7 +56,8 @@ class ProductWeights:
         low, high = levels.min(1, keepdims=True), levels.max(1, keepdims=True)
         offsets = np.clip(0, high - 127, low + 128)
         stored = (levels - offsets).astype(np.int8)
-        words, header = as_words(stored), _header(stored, scales, offsets)
+        words, totals = as_words(stored), stored.sum(1, np.int32, keepdims=True)
+        header = scales.copy().reshape(totals.shape), totals, offsets.astype(np.int32)
         span, saturates = _limits(words) if WINDOWED_BYTES else (0, False)
         self._terms = self._depth, span, saturates, bool(offsets.any())
 
@@ -95,24 +90,34 @@ def lines_scratch(windows: Windows) -> int:
     """For the lines under a line of the result, and the address of each tap."""
     (_, y, x, _, width, channels), taps = windows, windows.y.taps * windows.x.taps
     reach = (width - 1) * x.stride + (x.taps - 1) * x.dilation + 1
-    return 2 * (taps + 1) + (y.taps * reach + PIXELS * x.stride) * channels // 4 + SLACK
+    return (
+        2 * (taps + 1)
+        + y.taps * (reach * channels // 2 + CHANNELS)
+        + PIXELS * x.stride * channels // 2
+        + SLACK
+    )
 
 
 class DepthwiseWeights:
     def __init__(self, levels: Array, scales: Array, weights: Weights) -> None:
         """`levels` are [channels][taps][1]."""
-        by_tap, self._taps = levels.T, levels.shape[1]
-        parts = [*_header(by_tap, scales, np.zeros_like(by_tap[:, :1])), as_words(by_tap)]
-        shape = 1, HEADER_ROWS + parts[-1].shape[1], len(levels)
+        self._channels, self._taps = levels.shape[:2]
+        spare = 0, -self._channels % CHANNELS
+        words = as_words(np.pad(levels.T, [(0, 0), (0, 0), spare]))
+        paired = words.reshape(-1, CHANNELS)[:, PAIRED_ORDER].reshape(words.shape)
+        parts = np.pad(scales, spare)[None, None], paired
+        shape = 1, 1 + words.shape[1], words.shape[2]
         self._panels = Panels(shape, lambda: parts, weights, CHANNELS)
 
     def levels(self) -> Array:
-        return self._panels.rows(HEADER_ROWS, -(-self._taps // 2), np.int16)[:, : self._taps].T
+        paired = self._panels.rows(1, -(-self._taps // 2), np.int16)[:, : self._taps]
+        by_tap = paired.reshape(-1, CHANNELS)[:, np.argsort(PAIRED_ORDER)].reshape(paired.shape)
+        return by_tap.T[: self._channels]
 
     def add(
         self, tape: Tape, windows: Windows, images: int, coding: Coding, out: int, after: Epilogue
     ) -> None:
-        windows, lines = windows._replace(channels=self._panels.columns), images * windows.height
+        windows, lines = windows._replace(channels=self._channels), images * windows.height
         call = ByteDepthwise(windows, coding, self._panels.stored.address, out, after)
         work = 2 * self._taps * lines * windows.width * windows.channels
         tape.add(call, lines, work=work, scratch=lines_scratch(windows))
