@@ -10,7 +10,9 @@ from snoek_engine.backends.cpu.calls import Address, Epilogue
 from snoek_engine.backends.cpu.target import LANES, PANEL, ROWS
 
 ROW_BYTES = 4 * PANEL
-TILE_BYTES = ROWS * ROW_BYTES  # scratch begins with the sums of one tile
+TILE_BYTES = ROWS * ROW_BYTES
+MOST_PANELS = 16  # in a block
+SUMS_BYTES = MOST_PANELS * TILE_BYTES  # scratch begins with the sums of a tile for each of them
 
 CHANNELS = 2 * LANES  # that depthwise filters take at once
 # The order in which x86 pairs the shorts of two registers, since it keeps each within its 16 bytes.

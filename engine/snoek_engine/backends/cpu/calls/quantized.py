@@ -58,10 +58,18 @@ class ByteProduct(NamedTuple):
     offsets: int  # whether any column has one
 
 
+class Lines(NamedTuple):
+    """Those of a result. A chunk is a block of them."""
+
+    total: int
+    block: int
+
+
 class ByteDepthwise(NamedTuple):
-    """A chunk is a line of the result. A panel is CHANNELS scales, then a step for two taps."""
+    """A panel is CHANNELS scales, and then a step for each two taps."""
 
     windows: Windows
+    lines: Lines
     coding: Coding
     weights: Address
     out: Address
@@ -69,8 +77,9 @@ class ByteDepthwise(NamedTuple):
 
 
 class BytePool(NamedTuple):
-    """The largest in each window. A chunk is a line of the result."""
+    """The largest in each window."""
 
     windows: Windows
+    lines: Lines
     signed: int
     out: Address

@@ -72,27 +72,32 @@ def gather(w: Windows, share: Share, target: int, stride: int, flip: int, pad: i
 
 
 @inline
-def lay_out_lines(w: Windows, chunk: int, scratch: int, flip: int, zero: int) -> int:
+def lay_out_lines(
+    w: Windows, number: int, follows: bool, scratch: int, flip: int, zero: int
+) -> int:
     """Copy the lines under a line of the result, as shorts less `zero`, and with 0 around them.
 
     Scratch begins with each tap's address, the last of them twice. Returns how many there are.
+    A line that `follows` another finds those that they share still there.
     """
-    image, y = divmod(chunk, w.height)
+    image, y = divmod(number, w.height)
     taps, pixel = w.y.taps * w.x.taps, 2 * w.channels
     reach = (w.width - 1) * w.x.stride + (w.x.taps - 1) * w.x.dilation + 1
-    before, size = min(w.x.before, reach), blocks(reach * pixel, REGISTER) * REGISTER
+    before, size = min(w.x.before, reach), blocks(reach * pixel, REGISTER) * REGISTER + REGISTER
     inside = min(w.source.width, reach - before)
+    kept = w.y.taps - w.y.stride if follows and y > 0 and w.y.dilation == 1 else 0
     for i in range(w.y.taps):
-        line = blocks(scratch + 8 * (taps + 1), REGISTER) * REGISTER + i * size
+        place = (y * w.y.stride + i) % w.y.taps
+        line = blocks(scratch + 8 * (taps + 1), REGISTER) * REGISTER + place * size
         down = y * w.y.stride - w.y.before + i * w.y.dilation
-        if 0 <= down < w.source.height:
+        if i >= kept and 0 <= down < w.source.height:
             first = (image * w.source.height + down) * w.source.width * w.channels
             _fill(line, before * pixel, 0)
             for k in range(0, inside * w.channels, CHANNELS):
                 given = flipped(load_bytes(w.source.address + first + k, CHANNELS), flip)
                 store(line + before * pixel, k, minus(to_shorts(given), zero))
             _fill(line + (before + inside) * pixel, (reach - before - inside) * pixel, 0)
-        else:
+        elif i >= kept:
             _fill(line, reach * pixel, 0)
         for j in range(w.x.taps):
             write(scratch, i * w.x.taps + j, line + j * w.x.dilation * pixel)

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from numba import int32
 
-from snoek_engine.backends.cpu.integer_layout import ROW_BYTES, Layer
+from snoek_engine.backends.cpu.integer_layout import ROW_BYTES, TILE_BYTES, Layer
 from snoek_engine.backends.cpu.kernels.elementwise import settle
 from snoek_engine.backends.cpu.kernels.language import inline
 from snoek_engine.backends.cpu.kernels.memory import at, blocks, prefetch, read
@@ -38,9 +38,7 @@ class Tile(NamedTuple):
     row: int  # within the share
     height: int
     panel: int  # its address
-    index: int  # of its corner in the result
-    columns: int  # from there on
-    bias: int
+    sums: int
     ahead: int  # what to prefetch
     pace: int
 
@@ -62,28 +60,41 @@ def tile_start(rows: int, number: int) -> int:
 
 
 @inline
-def each_tile(compute: Callable[[Any, Tile], None], state: Any, layer: Layer, share: Share) -> None:
-    """Tiles share the job of prefetching the next block of panels, which follows theirs."""
+def each_tile(
+    multiply: Callable[[Any, Tile], None],
+    emit: Callable[[Any, Tile, int, int, int], None],
+    state: Any,
+    layer: Layer,
+    share: Share,
+    scratch: int,
+) -> None:
+    """`emit` gets the index of a tile's corner, the columns from there on, and their bias.
+
+    It follows a whole block of panels, or it would wait for the last sums of each.
+    Tiles share the job of prefetching the next block, which lies just after theirs.
+    """
     tiles, size = blocks(share.rows, ROWS), layer.panel_bytes
     weights = layer.weights + share.group * blocks(layer.columns, PANEL) * size
     pace = min(LINE, blocks(size, layer.steps * tiles * PREFETCHES))
     for block in range(blocks(share.end_panel - share.first_panel, layer.panel_block)):
         first = share.first_panel + block * layer.panel_block
-        end = min(first + layer.panel_block, share.end_panel)
-        ahead, row = weights + end * size, 0
+        count, panels = min(layer.panel_block, share.end_panel - first), weights + first * size
+        ahead, row = panels + count * size, 0
+        column, columns = share.group * layer.columns + first * PANEL, layer.columns - first * PANEL
         for number in range(tiles):
             height = tile_start(share.rows, number + 1) - row
-            start = (share.row + row) * layer.out_stride + share.group * layer.columns
-            for panel in range(first, end):
-                index, left = start + panel * PANEL, layer.columns - panel * PANEL
-                bias = at(layer.epilogue.bias, share.group * layer.columns + panel * PANEL)
-                own = weights + panel * size
-                compute(state, Tile(number, row, height, own, index, left, bias, ahead, pace))
+            for i in range(count):
+                sums = scratch + i * TILE_BYTES
+                multiply(state, Tile(number, row, height, panels + i * size, sums, ahead, pace))
                 ahead += layer.steps * PREFETCHES * pace
+            corner = (share.row + row) * layer.out_stride + column
+            for i in range(count):
+                tile = Tile(number, row, height, panels + i * size, scratch + i * TILE_BYTES, 0, 0)
+                bias = at(layer.epilogue.bias, column + i * PANEL)
+                emit(state, tile, corner + i * PANEL, columns - i * PANEL, bias)
             for r in range(height):
-                index = start + r * layer.out_stride + first * PANEL
-                count = min(end * PANEL, layer.columns) - first * PANEL
-                settle(layer.epilogue, layer.out, index, count)
+                index = corner + r * layer.out_stride
+                settle(layer.epilogue, layer.out, index, min(count * PANEL, columns))
             row += height
 
 

@@ -19,7 +19,7 @@ from snoek_engine.backends.cpu.calls.quantized import (
 from snoek_engine.backends.cpu.integer_layout import (
     CHANNELS,
     ROW_BYTES,
-    TILE_BYTES,
+    SUMS_BYTES,
 )
 from snoek_engine.backends.cpu.kernels.byte_windows import (
     REGISTER,
@@ -58,6 +58,7 @@ from snoek_engine.backends.cpu.kernels.words import (
     load_words,
     low_bytes,
     lowest_bit,
+    minus_halves,
     nth,
     plus,
     smaller,
@@ -69,13 +70,13 @@ from snoek_engine.backends.cpu.kernels.words import (
 from snoek_engine.backends.cpu.target import LANES, PANEL, ROWS, SIGNED_BYTES, WINDOWED_BYTES
 
 Four = tuple[Vec, Vec, Vec, Vec]
+STRETCH = 32  # pixels whose sums are made before any is emitted
 
 
 class Block(NamedTuple):
     """A chunk's rows, ready to be multiplied."""
 
     p: ByteProduct
-    sums: int
     rows: int
     shift: int  # what each input lacks, as it is multiplied, of being its level
     totals: int  # of each row's levels
@@ -104,14 +105,14 @@ def _emit(coding: Coding, epilogue: Epilogue, out: int, index: int, y: Vec, coun
 def _dot_whole(sums: Vec, a: Vec, b: Vec) -> Vec:
     """Without a window. Where there could be one, the weights are known not to saturate."""
     if WINDOWED_BYTES:
-        return join_halves(sums, dot_halves(splat_word(0, PANEL), a, b), 1)
+        return join_halves(sums, dot_halves(splat_word(0, PANEL), a, b))
     return dot_bytes(sums, a, b)
 
 
 @inline
 def _multiply(height: int, block: Block, tile: Tile) -> None:
     """Add the tile's products to the sums in scratch."""
-    steps, sums, span = block.p.layer.steps, block.sums, block.p.span
+    steps, sums, span = block.p.layer.steps, tile.sums, block.p.span
     a, b = block.rows + 4 * tile.row * steps, tile.panel + HEADER_ROWS * ROW_BYTES
     if not WINDOWED_BYTES or block.base < 0:
         c = splat_word(0, PANEL)
@@ -127,7 +128,7 @@ def _multiply(height: int, block: Block, tile: Tile) -> None:
             store(
                 sums,
                 r * PANEL,
-                join_halves(load_words(sums + r * ROW_BYTES, PANEL), nth(halves, r), 1),
+                join_halves(load_words(sums + r * ROW_BYTES, PANEL), nth(halves, r)),
             )
         start, first = start + ROW_BYTES, first + span
 
@@ -140,27 +141,37 @@ def _restore_outliers(block: Block, tile: Tile) -> None:
     )
     nothing, base = splat_word(0, PANEL), splat_word(block.base * 0x01010101, PANEL)
     while first < end:
-        place = block.sums + read(first, 1, int32)
+        place = tile.sums + read(first, 1, int32)
         w = load_words(tile.panel + read(first, 2, int32), PANEL)
         lost = dot_halves(nothing, splat_word(read(first, 0, int32), PANEL), w)
-        sums = join_halves(load_words(place, PANEL), lost, 1)
-        store(place, 0, join_halves(sums, dot_halves(nothing, base, w), -1))
+        if block.base:
+            lost = minus_halves(lost, dot_halves(nothing, base, w))
+        store(place, 0, join_halves(load_words(place, PANEL), lost))
         first += OUTLIER_BYTES
 
 
 @inline
-def _emit_tile(block: Block, tile: Tile, height: int, columns: int) -> None:
+def _emit_rows(
+    block: Block, tile: Tile, height: int, corner: int, columns: int, biases: int
+) -> None:
     layer, scale = block.p.layer, load(tile.panel, Header.SCALE * PANEL, PANEL) * block.factor
-    bias = load(tile.bias, 0, PANEL)
+    bias = load(biases, 0, PANEL)
     for r in range(height):
-        y = to_floats(load_words(block.sums + r * ROW_BYTES, PANEL)) * scale + bias
-        index = tile.index + r * layer.out_stride
-        _emit(block.p.coding, layer.epilogue, layer.out, index, y, columns)
+        y = to_floats(load_words(tile.sums + r * ROW_BYTES, PANEL)) * scale + bias
+        _emit(block.p.coding, layer.epilogue, layer.out, corner + r * layer.out_stride, y, columns)
+
+
+@inline
+def _emit_tile(block: Block, tile: Tile, corner: int, columns: int, biases: int) -> None:
+    if block.p.coding.rounds and tile.height == ROWS and columns >= PANEL:
+        _emit_rows(block, tile, ROWS, corner, PANEL, biases)  # a third of a shallow layer's time
+    else:
+        _emit_rows(block, tile, tile.height, corner, columns, biases)
 
 
 @inline
 def _tile(block: Block, tile: Tile) -> None:
-    p, sums = block.p, block.sums
+    p, sums = block.p, tile.sums
     start = times(load_words(tile.panel + Header.TOTAL * ROW_BYTES, PANEL), block.shift)
     for r in range(ROWS):
         store(sums, r * PANEL, start)
@@ -172,10 +183,6 @@ def _tile(block: Block, tile: Tile) -> None:
     at_height(_multiply, block, tile)
     if WINDOWED_BYTES and block.base >= 0:
         _restore_outliers(block, tile)
-    if p.coding.rounds and tile.height == ROWS and tile.columns >= PANEL:
-        _emit_tile(block, tile, ROWS, PANEL)  # shallow layers spend a third of their time here
-    else:
-        _emit_tile(block, tile, tile.height, tile.columns)
 
 
 @inline
@@ -214,7 +221,7 @@ def _clamp(p: ByteProduct, source: int, rows: int, base: int, target: int, table
 def byte_product(p: ByteProduct, chunk: int, scratch: int) -> int:
     layer, share, stride = p.layer, share_of(p.layer, chunk), 4 * p.layer.steps
     size = layer.row_block * stride + REGISTER
-    totals = scratch + TILE_BYTES
+    totals = scratch + SUMS_BYTES
     rows = totals + 8 * layer.row_block
     clamped, outliers = rows + size, rows + 2 * size
     # Flipping the top bit makes signed bytes of unsigned ones, and the reverse.
@@ -234,8 +241,8 @@ def byte_product(p: ByteProduct, chunk: int, scratch: int) -> int:
         rows, shift = clamped, base + MIDDLE - zero
     else:
         base = -1
-    block = Block(p, scratch, rows, shift, totals, _factor(p.coding), base, outliers)
-    each_tile(_tile, block, layer, share)
+    block = Block(p, rows, shift, totals, _factor(p.coding), base, outliers)
+    each_tile(_tile, _emit_tile, block, layer, share, scratch)
     return Status.OK
 
 
@@ -255,33 +262,44 @@ def _depthwise_pixels(p: ByteDepthwise, table: int, steps: int, c: int, x: int) 
     return c0, c1, c2, c3
 
 
-def byte_depthwise(p: ByteDepthwise, chunk: int, scratch: int) -> int:
-    w, moved, factor = p.windows, 128 * p.coding.signed, _factor(p.coding)
-    zero, line = int(read(p.coding.zero, 0, float32)) + moved, chunk * w.width * w.channels
-    steps = blocks(lay_out_lines(w, chunk, scratch, moved, zero), 2)
-    for x in range(0, w.width, PIXELS):
+@inline
+def _depthwise_line(p: ByteDepthwise, scratch: int, steps: int, line: int) -> None:
+    w, factor = p.windows, _factor(p.coding)
+    for first in range(0, w.width, STRETCH):
+        count = min(STRETCH, w.width - first)
         for c in range(0, w.channels, CHANNELS):
-            sums = _depthwise_pixels(p, scratch, steps, c, x)
+            for x in range(0, count, PIXELS):
+                sums = _depthwise_pixels(p, scratch + SUMS_BYTES, steps, c, first + x)
+                for i in range(PIXELS):
+                    store(scratch, (x + i) * CHANNELS, from_paired_order(nth(sums, i)))
             scale = load(p.weights, c * (1 + steps), CHANNELS) * factor
             bias = load(p.epilogue.bias, c, CHANNELS)
-            for i in range(PIXELS):
-                if x + i < w.width:
-                    y = to_floats(from_paired_order(nth(sums, i))) * scale + bias
-                    index = line + (x + i) * w.channels + c
-                    _emit(p.coding, p.epilogue, p.out, index, y, w.channels - c)
+            for x in range(count):
+                y = to_floats(load_words(scratch + 4 * x * CHANNELS, CHANNELS)) * scale + bias
+                index = line + (first + x) * w.channels + c
+                _emit(p.coding, p.epilogue, p.out, index, y, w.channels - c)
     settle(p.epilogue, p.out, line, w.width * w.channels)
+
+
+def byte_depthwise(p: ByteDepthwise, chunk: int, scratch: int) -> int:
+    w, moved, first = p.windows, 128 * p.coding.signed, chunk * p.lines.block
+    zero = int(read(p.coding.zero, 0, float32)) + moved
+    for line in range(first, min(first + p.lines.block, p.lines.total)):
+        taps = lay_out_lines(w, line, line > first, scratch + SUMS_BYTES, moved, zero)
+        _depthwise_line(p, scratch, blocks(taps, 2), line * w.width * w.channels)
     return Status.OK
 
 
 def byte_pool(p: BytePool, chunk: int, scratch: int) -> int:
-    w, moved = p.windows, 128 * p.signed
-    taps = lay_out_lines(w, chunk, scratch, moved, 0)
-    for x in range(w.width):
-        for c in range(0, w.channels, CHANNELS):
-            offset = 2 * (x * w.x.stride * w.channels + c)
-            most = load_shorts(read(scratch, 0, int64) + offset, CHANNELS)
-            for tap in range(1, taps):
-                most = larger(most, load_shorts(read(scratch, tap, int64) + offset, CHANNELS))
-            index = (chunk * w.width + x) * w.channels + c
-            store_first(p.out, index, flipped(low_bytes(most), moved), w.channels - c)
+    w, moved, first = p.windows, 128 * p.signed, chunk * p.lines.block
+    for line in range(first, min(first + p.lines.block, p.lines.total)):
+        taps = lay_out_lines(w, line, line > first, scratch, moved, 0)
+        for x in range(w.width):
+            for c in range(0, w.channels, CHANNELS):
+                offset = 2 * (x * w.x.stride * w.channels + c)
+                most = load_shorts(read(scratch, 0, int64) + offset, CHANNELS)
+                for tap in range(1, taps):
+                    most = larger(most, load_shorts(read(scratch, tap, int64) + offset, CHANNELS))
+                index = (line * w.width + x) * w.channels + c
+                store_first(p.out, index, flipped(low_bytes(most), moved), w.channels - c)
     return Status.OK

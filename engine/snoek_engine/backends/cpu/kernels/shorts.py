@@ -7,7 +7,7 @@ from numba import float32
 
 from snoek_engine.backends.cpu.calls import Status
 from snoek_engine.backends.cpu.calls.shorts import ROW_LENGTH, ShortProduct
-from snoek_engine.backends.cpu.integer_layout import ROW_BYTES, TILE_BYTES, Layer
+from snoek_engine.backends.cpu.integer_layout import ROW_BYTES, SUMS_BYTES, Layer
 from snoek_engine.backends.cpu.kernels.elementwise import finish
 from snoek_engine.backends.cpu.kernels.integer_tile import (
     Tile,
@@ -38,7 +38,6 @@ class Block(NamedTuple):
     """A chunk's rows, ready to be multiplied."""
 
     layer: Layer
-    sums: int
     rows: int
     scales: int
 
@@ -91,29 +90,33 @@ def _multiply(height: int, block: Block, tile: Tile) -> None:
     a, b = block.rows + 4 * tile.row * steps, tile.panel + ROW_BYTES
     words = sweep(dot_shorts, height, tile, a, 4 * steps, b, range(steps), (c, c, c, c, c, c))
     for r in range(height):
-        store(block.sums, r * PANEL, nth(words, r))
+        store(tile.sums, r * PANEL, nth(words, r))
 
 
 @inline
 def _tile(block: Block, tile: Tile) -> None:
     at_height(_multiply, block, tile)
+
+
+@inline
+def _emit(block: Block, tile: Tile, corner: int, columns: int, biases: int) -> None:
     layer = block.layer
     scale = load(tile.panel, 0, PANEL)
-    bias = load(tile.bias, 0, PANEL) if tile.bias else splat(0, PANEL)
+    bias = load(biases, 0, PANEL) if biases else splat(0, PANEL)
     for r in range(tile.height):
-        sums = to_floats(load_words(block.sums + r * ROW_BYTES, PANEL))
+        sums = to_floats(load_words(tile.sums + r * ROW_BYTES, PANEL))
         y = sums * scale * read(block.scales, tile.row + r, float32) + bias
-        finish(layer.epilogue, layer.out, tile.index + r * layer.out_stride, y, tile.columns)
+        finish(layer.epilogue, layer.out, corner + r * layer.out_stride, y, columns)
 
 
 def short_product(p: ShortProduct, chunk: int, scratch: int) -> int:
     layer, share, patches = p.layer, share_of(p.layer, chunk), p.patches
-    scales = scratch + TILE_BYTES
+    scales = scratch + SUMS_BYTES
     rows = scales + 4 * layer.row_block
     for row in range(share.rows):
         line, x = divmod(share.row + row, patches.width)
         image, y = divmod(line, patches.height)
         first = image * patches.image_stride + y * patches.y_stride + x * patches.x_stride
         write(scales, row, float32(_shorten(p, p.a + 4 * first, rows + 4 * row * layer.steps)))
-    each_tile(_tile, Block(layer, scratch, rows, scales), layer, share)
+    each_tile(_tile, _emit, Block(layer, rows, scales), layer, share, scratch)
     return Status.OK

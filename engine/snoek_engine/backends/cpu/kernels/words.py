@@ -11,7 +11,14 @@ from numba import types
 
 from snoek_engine.backends.cpu.integer_layout import CHANNELS, PAIRED_ORDER
 from snoek_engine.backends.cpu.kernels.language import primitive
-from snoek_engine.backends.cpu.kernels.simd import INT, Builder, Value, VecType, call, pointer
+from snoek_engine.backends.cpu.kernels.simd import (
+    INT,
+    Builder,
+    Value,
+    VecType,
+    call,
+    pointer,
+)
 from snoek_engine.backends.cpu.target import COMPILING_FOR, SIGNED_BYTES
 
 _I8, _I16, _I32 = ir.IntType(8), ir.IntType(16), ir.IntType(32)
@@ -245,11 +252,15 @@ def dot_halves(builder: Builder, result: Any, sums: Value, a: Value, b: Value) -
     return builder.bitcast(builder.add(_cut(builder, sums, _I16), pairs), result)
 
 
-@primitive(lambda sums, halves, sign: sums(sums, halves, INT))
-def join_halves(builder: Builder, result: Any, sums: Value, halves: Value, sign: Value) -> Value:
-    """Add to each word both its shorts, times the sign."""
-    signs = _spread(builder, ir.VectorType(_I16, 2 * result.count), sign)
-    return dot_shorts(builder, result, sums, halves, builder.bitcast(signs, result))
+@primitive(lambda a, b: a(a, b))
+def minus_halves(builder: Builder, result: Any, a: Value, b: Value) -> Value:
+    return builder.bitcast(builder.sub(_cut(builder, a, _I16), _cut(builder, b, _I16)), result)
+
+
+@primitive(lambda sums, halves: sums(sums, halves))
+def join_halves(builder: Builder, result: Any, sums: Value, halves: Value) -> Value:
+    """Add to each word both its shorts."""
+    return dot_shorts(builder, result, sums, halves, result(0x00010001))
 
 
 @_of_three

@@ -9,18 +9,22 @@ from snoek_engine.backends.cpu.calls.quantized import (
     OUTLIER_BYTES,
     PIXELS,
     ByteDepthwise,
+    BytePool,
     ByteProduct,
     Coding,
     Header,
+    Lines,
     Windows,
 )
-from snoek_engine.backends.cpu.integer_layout import CHANNELS, PAIRED_ORDER, TILE_BYTES
+from snoek_engine.backends.cpu.integer_layout import CHANNELS, PAIRED_ORDER, SUMS_BYTES
 from snoek_engine.backends.cpu.lowering.integer_panels import Panels, as_words
+from snoek_engine.backends.cpu.lowering.products import even_block
 from snoek_engine.backends.cpu.memory import Weights
 from snoek_engine.backends.cpu.tape import Tape
 from snoek_engine.backends.cpu.target import SLACK, WINDOWED_BYTES
 from snoek_engine.operators import Array
 
+MOST_LINES = 32  # in a chunk
 LARGEST_SHORT = 2**15 - 1
 SPANS = 24, 16, 12, 10, 9, 8, 7, 6, 5, 4, 3, 2  # a longer one would gain under 4%
 
@@ -81,21 +85,26 @@ class ProductWeights:
         layer, chunks = panels.layer(rows, self._steps, out, stride, after, tape.threads)
         # For each row: its total, a tile's first outlier, itself, itself clamped, and its outliers.
         row = 16 + self._steps * (8 + OUTLIER_BYTES if WINDOWED_BYTES else 4)
-        scratch = (TILE_BYTES + row * layer.row_block) // 4 + SLACK
+        scratch = (SUMS_BYTES + row * layer.row_block) // 4 + SLACK
         call = ByteProduct(layer, windows, coding, *self._terms)
         tape.add(call, chunks, work=2 * panels.work(rows), scratch=scratch)
 
 
-def lines_scratch(windows: Windows) -> int:
-    """For the lines under a line of the result, and the address of each tap."""
-    (_, y, x, _, width, channels), taps = windows, windows.y.taps * windows.x.taps
-    reach = (width - 1) * x.stride + (x.taps - 1) * x.dilation + 1
-    return (
-        2 * (taps + 1)
-        + y.taps * (reach * channels // 2 + CHANNELS)
-        + PIXELS * x.stride * channels // 2
-        + SLACK
+def add_lines(tape: Tape, call: ByteDepthwise | BytePool) -> None:
+    """Scratch holds sums, the address of each tap, and the lines under a line of the result."""
+    (_, y, x, _, width, channels), (total, block) = call.windows, call.lines
+    taps, reach = y.taps * x.taps, (width - 1) * x.stride + (x.taps - 1) * x.dilation + 1
+    lines = y.taps * (reach * channels // 2 + CHANNELS) + PIXELS * x.stride * channels // 2
+    work, scratch = (
+        2 * taps * total * width * channels,
+        SUMS_BYTES // 4 + 2 * (taps + 1) + lines + SLACK,
     )
+    tape.add(call, -(-total // block), work=work, scratch=scratch)
+
+
+def lines_of(tape: Tape, windows: Windows, images: int) -> Lines:
+    total = images * windows.height
+    return Lines(total, even_block(total, MOST_LINES, tape.threads))
 
 
 class DepthwiseWeights:
@@ -117,7 +126,6 @@ class DepthwiseWeights:
     def add(
         self, tape: Tape, windows: Windows, images: int, coding: Coding, out: int, after: Epilogue
     ) -> None:
-        windows, lines = windows._replace(channels=self._channels), images * windows.height
-        call = ByteDepthwise(windows, coding, self._panels.stored.address, out, after)
-        work = 2 * self._taps * lines * windows.width * windows.channels
-        tape.add(call, lines, work=work, scratch=lines_scratch(windows))
+        windows, lines = windows._replace(channels=self._channels), lines_of(tape, windows, images)
+        weights = self._panels.stored.address
+        add_lines(tape, ByteDepthwise(windows, lines, coding, weights, out, after))

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from snoek_engine.backends.cpu.calls import Epilogue
-from snoek_engine.backends.cpu.integer_layout import Layer
+from snoek_engine.backends.cpu.integer_layout import MOST_PANELS, Layer
 from snoek_engine.backends.cpu.lowering.products import BLOCK_BYTES, even_block
 from snoek_engine.backends.cpu.memory import Weights
 from snoek_engine.backends.cpu.target import PANEL, ROWS
@@ -63,7 +63,7 @@ class Panels:
         most = min(max(ROW_BYTES_KEPT // (4 * steps), LEAST_ROWS), MOST_ROWS)
         row_block = min(rows, ROWS * even_block(-(-rows // ROWS), most // ROWS, down))
         share = even_block(self._count, self._count, threads // down)
-        block = even_block(share, BLOCK_BYTES // self._bytes)
+        block = even_block(share, min(BLOCK_BYTES // self._bytes, MOST_PANELS))
         operands = rows, steps, self.columns, self.stored.address, self._bytes, out, out_stride
         chunks = self.groups * -(-rows // row_block) * -(-self._count // share)
         return Layer(*operands, after, row_block, share, block), chunks

@@ -10,7 +10,8 @@ from snoek_engine.backends.cpu.calls.quantized import BytePool, Coding, Windows
 from snoek_engine.backends.cpu.lowering.byte_weights import (
     DepthwiseWeights,
     ProductWeights,
-    lines_scratch,
+    add_lines,
+    lines_of,
 )
 from snoek_engine.backends.cpu.lowering.products import Finisher
 from snoek_engine.backends.cpu.lowering.registry import lowers
@@ -83,10 +84,8 @@ def max_pool(node: ir.Node, weights: Weights) -> Lowered:
         windows = _windows(tape, geometry, x, x.shape[1])
         size = (windows.height, windows.width)[4 - x.ndim :]
         out = tape.new((*x.shape[:2], *size), geometry.order, x.dtype)
-        call = BytePool(windows, x.dtype == np.int8, out.address)
-        tape.add(
-            call, x.shape[0] * windows.height, work=8 * out.size, scratch=lines_scratch(windows)
-        )
+        lines = lines_of(tape, windows, x.shape[0])
+        add_lines(tape, BytePool(windows, lines, x.dtype == np.int8, out.address))
         return out
 
     return Lowered(plan, node.inputs)

@@ -4,7 +4,7 @@ import numpy as np
 
 from snoek_engine.backends.cpu.calls.product import Matrices
 from snoek_engine.backends.cpu.calls.shorts import COLUMN_LENGTH, MOST_DEPTH, ShortProduct
-from snoek_engine.backends.cpu.integer_layout import TILE_BYTES
+from snoek_engine.backends.cpu.integer_layout import SUMS_BYTES
 from snoek_engine.backends.cpu.lowering.integer_panels import Panels, as_words
 from snoek_engine.backends.cpu.memory import Weights
 from snoek_engine.backends.cpu.tape import Tape
@@ -52,7 +52,7 @@ class ShortWeights:
             ShortProduct(layer, m.a, m.patches, m.depth, self._balance.address),
             chunks,
             work=2 * self._panels.work(rows),
-            scratch=TILE_BYTES // 4 + layer.row_block * (1 + self._steps) + STRIP,
+            scratch=SUMS_BYTES // 4 + layer.row_block * (1 + self._steps) + STRIP,
         )
 
 
