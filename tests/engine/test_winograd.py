@@ -91,6 +91,24 @@ def test_usual_layers_take_fewer_multiplies_and_stay_accurate(shape, filters, wi
     assert "Winograd" in check_native(f"y = Conv<{window}>(x, w)", inputs, constants, static=static)
 
 
+@pytest.mark.parametrize(
+    ("shape", "filters", "weight"),
+    [
+        ((1, 1, 99, 99), (16, 1, 15, 15), 0.1),
+        ((1, 2, 9000), (64, 2, 64), 0.1),
+        ((1, 32, 40, 40), (32, 32, 3, 3), 1),
+    ],
+    ids=["a mask", "a signal", "whole weights"],
+)
+def test_zeros_stay_zeros_where_a_threshold_or_a_logarithm_may_follow(shape, filters, weight):
+    x = np.zeros(shape, np.float32)
+    x[..., :11] = 1
+    model = model_of("y = Conv(x, w)", {"x": x}, {"w": np.full(filters, weight, np.float32)})
+    y = worker_of(model).execute_and_wait({"x": x})["y"]
+    assert y[..., :11].all()
+    assert not y[..., 11:].any()
+
+
 def test_an_input_too_small_for_its_tiles_is_summed_directly():
     rng = np.random.default_rng(0)
     inputs, constants = {"x": normal(rng, 1, 32, 3)}, {"w": normal(rng, 32, 32, 7)}

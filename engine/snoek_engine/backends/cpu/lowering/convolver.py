@@ -31,6 +31,12 @@ def padded_images(tape: Tape, x: View, slide: Window) -> View:
     return padded
 
 
+def _has_fractions(filters: Array) -> bool:
+    """Sums of whole numbers are to stay exact. A sample tells."""
+    sample = filters.flat[:: filters.size // 4096 | 1]
+    return bool((sample != sample.round()).any())
+
+
 class _Groups:
     """Packed filters that any number of groups can have, and Winograd can transform."""
 
@@ -60,7 +66,7 @@ class Convolver:
         self._transformed = None
         if groups == 1 and is_narrow(depth, layer.columns):
             self._direct = NarrowWeights(by_tap.reshape(-1, layer.columns), weights)
-        elif tilings := best_tilings(layer, output):
+        elif _has_fractions(filters) and (tilings := best_tilings(layer, output)):
             self._direct = packed = _Groups(by_tap, weights, streamed=False)
             self._transformed = Transformed(layer, tilings, packed.stored, weights)
         elif groups == 1:

@@ -13,6 +13,9 @@ from snoek_engine.backends.planned.arena import rounded_up
 
 MOST_ERROR_GROWTH = 50  # about 1e-5 of a layer's largest output
 MOST_AUDIO_ERROR_GROWTH = 7  # in wide 1-D layers, whose errors a vocoder turns into shifts of phase
+# With fewer channels the input is a mask or a raw signal, whose silence must stay exactly 0.
+LEAST_DEPTH, LEAST_AUDIO_DEPTH = 3, 8
+MOST_TAPS = 1024  # transforming the weights takes time that grows with their square
 # Times are counted in multiply-adds of one register.
 STORE_TIME = 4  # of a sum, when its product ends
 BYTE_TIME = 0.3  # of weights that come from memory, which hides behind the products
@@ -86,7 +89,8 @@ def best_tilings(layer: Layer, output: tuple[int | None, ...]) -> tuple[Tiling, 
     """For one image of this height and width. None if the direct sum is as good."""
     if any(min(steps) > 1 for steps in zip(layer.strides, layer.dilations, strict=True)):
         return None
-    if math.prod(layer.kernel) == 1:
+    least_depth = LEAST_AUDIO_DEPTH if layer.kernel[0] == 1 else LEAST_DEPTH
+    if layer.depth < least_depth or not 1 < math.prod(layer.kernel) <= MOST_TAPS:
         return None
     # Networks trade pixels for channels, so those suggest a size where the graph gives none.
     channels = math.sqrt(layer.depth * layer.columns)
