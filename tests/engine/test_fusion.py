@@ -1,8 +1,11 @@
 """Rewrites fuse what exporters spell out, and leave alone what only looks like it."""
 
+from unittest import mock
+
 import numpy as np
 import pytest
 
+from snoek_engine.backends.cpu.memory import Weights
 from tests.engine.graphs import (
     assert_close,
     check_native,
@@ -189,3 +192,13 @@ def test_a_chain_of_reshapes_and_transposes(seed):
             nodes += f" x{i + 1} = Reshape(x{i}, s{i})"
     model = with_axes(model_of(nodes, inputs, constants, ["x5"]), x0=inputs["x0"].shape)
     assert_close(worker_of(model).execute_and_wait(inputs), {"x5": array})
+
+
+def test_weights_that_layers_share_are_kept_once():
+    layer = "a{0} = MatMul(x{0}, w) b{0} = MatMul(x{0}, other) x{1} = Max(a{0}, b{0})"
+    nodes = " ".join(layer.format(i, i + 1) for i in range(3))
+    inputs = {"x0": ROWS["x"]}
+    with mock.patch.object(Weights, "pack", autospec=True, side_effect=Weights.pack) as pack:
+        worker = worker_of(model := model_of(nodes, inputs, WEIGHTS, ["x3"]))
+    assert pack.call_count == 1
+    assert_close(worker.execute_and_wait(inputs), oracle(model, inputs))

@@ -19,7 +19,7 @@ def test_model_is_one_native_call(name):
         with watching() as seen:
             assert_close(worker.execute_and_wait(inputs), oracle(path, inputs), 1e-4)
         assert seen.host == []
-        assert "Product" in seen.kernels
+        assert {"Product", "Paired"} & {*seen.kernels}
 
 
 HEAVY = {

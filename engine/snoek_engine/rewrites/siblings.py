@@ -1,7 +1,9 @@
 """Joins dense layers that read the same value, such as a query, key and value, into one."""
 
 from collections import defaultdict
+from functools import cache
 from itertools import accumulate, pairwise
+from typing import Any
 
 import numpy as np
 import onnx_ir as ir
@@ -28,9 +30,12 @@ def merge_siblings(graph: ir.Graph) -> None:
         if node.op_type == "Dense" and not node.inputs[3] and not attributes(node)["activation"]:
             x, w, b, _ = inputs(node)
             families[node.graph, x, w.const_value.shape[0], b is None].append(node)
+    joining = cache(_joined)  # weights that several layers share stay shared
     for layers in families.values():
         if len(layers) > 1:
-            _merge(layers)
+            w, b = (joining(*(layer.inputs[i] for layer in layers)) for i in (1, 2))
+            operands = [layers[0].inputs[0], w, b, None]
+            split_among(layers, insert(layers[0], "Dense", operands, FUSED))
 
 
 def part_siblings(graph: ir.Graph) -> None:
@@ -52,13 +57,10 @@ def part_siblings(graph: ir.Graph) -> None:
         remove(layer)
 
 
-def _merge(layers: list[ir.Node]) -> None:
-    first = layers[0]
-    weights = [inputs(layer)[1].const_value.numpy() for layer in layers]
-    biases = [b.const_value.numpy() for layer in layers if (b := inputs(layer)[2])]
-    bias = first.inputs[2] and new_constant(np.concatenate(biases))
-    operands = [first.inputs[0], new_constant(np.concatenate(weights, 1)), bias, None]
-    split_among(layers, insert(first, "Dense", operands, FUSED))
+def _joined(*parts: Any) -> ir.Value | None:
+    if parts[0] is None:
+        return None
+    return new_constant(np.concatenate([x.const_value.numpy() for x in parts], -1))
 
 
 def split_among(layers: list[ir.Node], joined: ir.Value) -> None:

@@ -51,10 +51,12 @@ def multiplier(matrix: Array, weights: Weights, taps: int = 1) -> Multiplier:
 
 @lowers("Dense")
 def dense(node: ir.Node, weights: Weights) -> Lowered:
-    matrix = inputs(node)[1].const_value.numpy()
-    depth, columns = matrix.shape
-    kept, finish = multiplier(matrix, weights), Finisher(node, weights)
-    weights.can_rebuild(inputs(node)[1], kept.matrix)
+    w = inputs(node)[1]
+    if "multiplier" not in w.meta:  # or else an earlier layer has the same weights
+        w.meta["multiplier"] = multiplier(w.const_value.numpy(), weights)
+        weights.can_rebuild(w, w.meta["multiplier"].matrix)
+    kept: Multiplier = w.meta["multiplier"]
+    (depth, columns), finish = w.const_value.shape.numpy(), Finisher(node, weights)
 
     def plan(tape: Tape, x: View, residual: View | None) -> View:
         if x.shape[-1:] != (depth,):
