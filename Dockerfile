@@ -7,8 +7,7 @@ COPY . /src
 RUN python3 -m venv --without-pip /opt/snoek \
     && python3 -m pip --python /opt/snoek/bin/python install --no-cache-dir \
         --constraint /src/constraints.txt "/src[$EXTRAS]"
-# Test data, which is most of the onnx package.
-RUN rm -rf /opt/snoek/lib/python3*/site-packages/onnx/backend/test/data
+RUN cd /opt/snoek/lib/python3*/site-packages && find numba sympy -name tests -prune -exec rm -r {} +
 
 FROM build AS build-cuda
 RUN python3 -m pip --python /opt/snoek/bin/python install --no-cache-dir \
