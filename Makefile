@@ -8,7 +8,7 @@ BIN = $(VENV)/bin
 INSTALL = $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable
 TESTED_CUDA = cuda-toolkit==13.0.2 cupy-cuda13x==14.2.0 nvidia-cudnn-cu13==9.19.0.56
 
-.PHONY: serve test lint format benchmark benchmark-serving corpus oracles gpu clients image-check ray-check proto constraints
+.PHONY: serve test lint format soak benchmark benchmark-serving corpus oracles gpu clients image-check ray-check proto constraints
 
 serve: $(VENV)/.installed
 	$(BIN)/snoek serve "$(MODELS)"
@@ -27,6 +27,10 @@ lint: $(VENV)/.installed-dev
 format: $(VENV)/.installed-dev
 	$(BIN)/ruff check --fix-only
 	$(BIN)/ruff format
+
+# 20 minutes. For other values: make soak SOAK="--seconds 60 --rate 500 --seed 1"
+soak: $(VENV)/.installed-dev
+	$(BIN)/python -m tests.soak $(SOAK)
 
 benchmark: $(VENV)/.installed
 	$(BIN)/python -m benchmarks

@@ -1,0 +1,40 @@
+"""A short `make soak`, and proof that it can fail."""
+
+import socket
+from contextlib import ExitStack
+
+import pytest
+
+from tests.soak import models
+from tests.soak.running import ALLOWED_GROWTH, SAMPLES, growth, soak, start
+
+
+def test_a_short_soak_finds_no_fault(tmp_path):
+    with start(tmp_path) as server:
+        report = soak(server, tmp_path, seconds=8, rate=1000, seed=0)
+    # Caches are still filling, so memory is for the long soak to judge.
+    assert [fault for fault in report.faults if not fault.endswith("MiB")] == []
+    assert {"infer", "sequence", "disconnect", "new_weights"} <= report.requests.keys()
+
+
+def test_it_finds_wrong_answers_leaks_and_a_crash(tmp_path, monkeypatch):
+    def meddle(report):
+        held.enter_context(socket.create_connection(server.http_address.split(":")))
+        if len(report.vitals) == SAMPLES - 1:
+            server.process.kill()
+
+    with start(tmp_path) as server, ExitStack() as held:
+        monkeypatch.setitem(models.FIXED, "out", models.FIXED["out"] * 1.01)
+        monkeypatch.setattr("tests.soak.running.MOST_FAULTS", 10_000)
+        report = soak(server, tmp_path, seconds=2, rate=500, seed=0, watch=meddle)
+    for sign in ("wrong answer", "descriptors", "crash: the server ended with -9"):
+        assert any(sign in fault for fault in report.faults)
+
+
+@pytest.mark.parametrize("name", ALLOWED_GROWTH)
+def test_a_steady_rise_is_growth_and_warming_up_is_not(name):
+    def vitals(level):
+        return [dict.fromkeys(ALLOWED_GROWTH, 1) | {name: level(x)} for x in range(SAMPLES)]
+
+    assert [*growth(vitals(lambda x: x))] == [f"growth: from 29.5 to 69.5 {name}"]
+    assert [*growth(vitals(lambda x: min(10 * x, 150) + 99 * (x % 7 == 0)))] == []
