@@ -1,7 +1,7 @@
 """Float layers as products of 16-bit integers, for `precision="fast"`.
 
-Each row and each column is scaled to a fixed length. No sum is larger than the product of those
-lengths, so none can overflow.
+Rows and columns are cut into runs, which are scaled so that none exceeds a fixed length. No sum
+over a run is larger than the product of those lengths, so none can overflow.
 """
 
 from typing import NamedTuple
@@ -10,8 +10,9 @@ from snoek_engine.backends.cpu.calls import Address
 from snoek_engine.backends.cpu.calls.product import Patches
 from snoek_engine.backends.cpu.integer_layout import Layer
 
-# Rounding lengthens a vector of MOST_DEPTH values by at most 256; (32700 + 256) * 65056 < 2^31.
-ROW_LENGTH, COLUMN_LENGTH, MOST_DEPTH = 32_700, 64_800, 2**18
+RUN = 256  # values of a row that share a scale. Shorter runs keep more digits, and take longer.
+# Rounding lengthens a run by at most 8, and (32750 + 8) * (65500 + 8) < 2^31.
+ROW_LENGTH, COLUMN_LENGTH = 32_750, 65_500
 
 
 class ShortProduct(NamedTuple):

@@ -3,7 +3,7 @@
 import numpy as np
 
 from snoek_engine.backends.cpu.calls.product import Matrices
-from snoek_engine.backends.cpu.calls.shorts import COLUMN_LENGTH, MOST_DEPTH, ShortProduct
+from snoek_engine.backends.cpu.calls.shorts import COLUMN_LENGTH, RUN, ShortProduct
 from snoek_engine.backends.cpu.integer_layout import SUMS_BYTES
 from snoek_engine.backends.cpu.lowering.integer_panels import Panels, as_words
 from snoek_engine.backends.cpu.memory import Weights
@@ -31,7 +31,8 @@ class ShortWeights:
             even = matrix / np.where(balance, balance, 1)[:, None]
             peaks = np.abs(even).max(0)
             even /= np.where(peaks, peaks, 1)
-            lengths = np.sqrt(np.einsum("kn,kn->n", even, even, dtype=np.float64))
+            runs = np.split(even, range(RUN, len(even), RUN))
+            lengths = np.sqrt(np.max([np.einsum("kn,kn->n", run, run) for run in runs], 0))
             units = np.maximum(lengths / COLUMN_LENGTH, 1 / 32767).astype(np.float32)
             shorts = np.rint(even / units).astype(np.int16)
             return [(peaks * units)[None, None], as_words(shorts[None])]
@@ -48,16 +49,17 @@ class ShortWeights:
     def add(self, tape: Tape, m: Matrices, rows: int) -> None:
         result = m.out, m.out_stride, m.epilogue
         layer, chunks = self._panels.layer(rows, self._steps, *result, tape.threads)
+        row = self._steps + -(-self._depth // RUN)
         tape.add(
             ShortProduct(layer, m.a, m.patches, m.depth, self._balance.address),
             chunks,
             work=2 * self._panels.work(rows),
-            scratch=SUMS_BYTES // 4 + layer.row_block * (1 + self._steps) + STRIP,
+            scratch=SUMS_BYTES // 4 + self._depth + layer.row_block * row + 2 * STRIP,
         )
 
 
 def short_weights(matrix: Array, weights: Weights) -> ShortWeights | None:
     depth, columns = matrix.shape
-    suits = LEAST_DEPTH <= depth <= MOST_DEPTH and columns >= LEAST_COLUMNS
+    suits = depth >= LEAST_DEPTH and columns >= LEAST_COLUMNS
     usual = suits and LEAST_SIZE < np.abs(matrix).max() < MOST_SIZE  # and so not NaN
     return ShortWeights(matrix, weights) if usual else None
