@@ -1,7 +1,7 @@
 """Snoek's engine: load a model, make a worker, run it."""
 
 from snoek_engine.allocator import Allocator
-from snoek_engine.backends import best_backend_for, is_type
+from snoek_engine.backends import best_backend_for, is_type, precision_on
 from snoek_engine.batching.joining import Request
 from snoek_engine.batching.pool import BatchingPool
 from snoek_engine.batching.verdict import Verdict, batching_verdict
@@ -64,4 +64,5 @@ __all__ = [
     "gpu_count",
     "is_type",
     "load_model",
+    "precision_on",
 ]

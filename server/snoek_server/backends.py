@@ -11,10 +11,12 @@ from snoek_engine import (
     WorkerConfig,
     fastest_backend,
     gpu_count,
+    precision_on,
 )
 from snoek_server.model_settings import ModelSettings
 from snoek_server.settings import InvalidSettings
 
+FAST_IS_EXACT = "fast would gain nothing here, so it runs exact"
 WORKERS_PER_GPU = 2  # one's copies and Python overlap the other's kernels
 
 
@@ -30,7 +32,7 @@ class Placement(NamedTuple):
     backend: BackendType
     config: WorkerConfig
     workers: int
-    reason: str  # why `auto` chose so, where there was a choice
+    reason: str  # why `auto` chose so, or why the precision is not the one asked for
 
 
 @dataclass(frozen=True)
@@ -61,6 +63,8 @@ class Hardware:
             threads=self.threads, precision=self.precision, take_over_weights=True
         )
         backend, reason = (self.backend, "") if self.backend else fastest_backend(model, config)
+        if precision_on(backend, self.precision) != self.precision:
+            reason = "; ".join(filter(None, [reason, FAST_IS_EXACT]))
         if backend is not BackendType.CUDA:
             return Placement(backend, config, min(workers or self.threads, self.threads), reason)
         config = config.model_copy(update={"gpus": tuple(range(self.gpus))})

@@ -39,7 +39,7 @@ def bench(
     # These are slow to import, and --help should not wait for them.
     from threadpoolctl import threadpool_limits
 
-    from snoek_engine import WorkerConfig, available_cores, create_worker, load_model
+    from snoek_engine import WorkerConfig, available_cores, create_worker, load_model, precision_on
     from snoek_engine.backends.cpu.stopwatch import peak_rate, time_steps
     from snoek_engine.samples import sample_inputs
     from snoek_server.backends import backend_named
@@ -67,8 +67,8 @@ def bench(
                 times.append(perf_counter() - start)
         say(
             f"{median(times) * 1e3:.4g} ms a run (median of {len(times):,}; 9 in 10 take under "
-            f"{quantiles(times, n=10, method='inclusive')[-1] * 1e3:.4g}) on {kind}, {precision}, "
-            f"with --threads {config.threads}"
+            f"{quantiles(times, n=10, method='inclusive')[-1] * 1e3:.4g}) on {kind}, "
+            f"{precision_on(kind, precision)}, with --threads {config.threads}"
         )
         if kind == "cpu":
             peak = peak_rate() * min(config.threads, available_cores())

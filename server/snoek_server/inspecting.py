@@ -34,7 +34,8 @@ def inspect(
 
 
 def _sections(model: "Model", path: Path, most: int | None) -> Iterator[tuple[str, list[str]]]:
-    from snoek_engine import batching_verdict
+    from snoek_engine import batching_verdict, precision_on
+    from snoek_server.backends import FAST_IS_EXACT
     from snoek_server.media.offline import media_beside
 
     media, named = media_beside(path, model)
@@ -51,6 +52,7 @@ def _sections(model: "Model", path: Path, most: int | None) -> Iterator[tuple[st
     counts = ", ".join(f"{name}\0{count}" for name, count in summary.operators.items())
     yield "operators", [line.replace("\0", " ") for line in textwrap.wrap(counts, 86)]
     yield "batching", [str(batching_verdict(model))]
+    yield "precision", [] if precision_on("cpu", "fast") == "fast" else [FAST_IS_EXACT]
     yield "no kernel", list(_without_kernels(model, most)) or ["none: it runs as one native call"]
 
 

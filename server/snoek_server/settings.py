@@ -57,7 +57,8 @@ class Settings:
     precision: Annotated[
         Literal["exact", "fast"],
         Option(
-            case_sensitive=False, help="fast lets a GPU round the operands of products to TF32."
+            case_sensitive=False,
+            help="fast multiplies 16-bit integers on a CPU, and TF32 on a GPU.",
         ),
     ] = "exact"
     watch: Annotated[bool, Option(help="Load and unload models as their files change.")] = True

@@ -15,9 +15,6 @@ DENSE = "y = MatMul (x, w)"
 def gains(monkeypatch):
     """The kernels run anywhere, even where they would not be chosen."""
     monkeypatch.setattr(target, "SHORTS_GAIN", True)
-    backends.precision_on.cache_clear()
-    yield
-    backends.precision_on.cache_clear()
 
 
 @pytest.fixture
@@ -133,6 +130,7 @@ def test_workers_of_one_model_keep_their_own_precision(rng):
 
 def test_where_it_cannot_gain_it_is_exact_and_says_so(rng, monkeypatch, caplog):
     monkeypatch.setattr(target, "SHORTS_GAIN", False)
+    backends._say_exact.cache_clear()
     inputs = {"x": normal(rng, 5, 80)}
     model = model_of(DENSE, inputs, {"w": normal(rng, 80, 70)})
     got = worker_of(model, precision="fast").execute_and_wait(inputs)

@@ -106,21 +106,23 @@ def backend_of(kind: BackendType, config: WorkerConfig | None = None) -> Backend
     with _starting:
         config = config or WorkerConfig()
         fast = precision_on(kind, config.precision) == "fast"
+        if kind is BackendType.CPU and config.precision == "fast" and not fast:
+            _say_exact()
         return _start(kind, fast, (kind is BackendType.CUDA and config.gpus) or (0,))
 
 
-@cache
-def precision_on(kind: BackendType, wanted: str) -> str:
+def precision_on(kind: BackendType | str, wanted: str) -> str:
     """What a backend computes in. Where `fast` would gain nothing, it is `exact`."""
-    if wanted == "exact" or kind is BackendType.CUDA:
+    if wanted == "exact" or kind == BackendType.CUDA:
         return wanted
-    if kind is BackendType.REFERENCE:
-        return "exact"
     from snoek_engine.backends.cpu.target import SHORTS_GAIN
 
-    if not SHORTS_GAIN:
-        log.warning("Precision 'fast' would gain nothing on this CPU, so it runs 'exact'.")
-    return wanted if SHORTS_GAIN else "exact"
+    return wanted if kind == BackendType.CPU and SHORTS_GAIN else "exact"
+
+
+@cache
+def _say_exact() -> None:
+    log.warning("Precision 'fast' would gain nothing on this CPU, so it runs 'exact'.")
 
 
 @cache
