@@ -12,7 +12,7 @@ from snoek_engine.backends.cpu.toom_cook import PAIRS, error_growth
 from snoek_engine.backends.planned.arena import rounded_up
 
 MOST_ERROR_GROWTH = 50  # about 1e-5 of a layer's largest output
-MOST_AUDIO_ERROR_GROWTH = 7  # in wide 1-D layers, whose errors a vocoder turns into shifts of phase
+MOST_AUDIO_ERROR_GROWTH = 7  # in wide 1-D layers, whose errors speech models amplify
 # With fewer channels the input is a mask or a raw signal, whose silence must stay exactly 0.
 LEAST_DEPTH, LEAST_AUDIO_DEPTH = 3, 8
 MOST_TAPS = 1024  # transforming the weights takes time that grows with their square
@@ -52,7 +52,7 @@ def tilings_of(size: int, stride: int, dilation: int) -> Iterator[Tiling]:
 
 
 def is_accurate(layer: Layer, pair: tuple[Tiling, ...]) -> bool:
-    wide_audio = layer.kernel[0] == 1 and layer.depth > 128
+    wide_audio = layer.kernel[0] == 1 and max(layer.depth, layer.columns) > 128
     most = MOST_AUDIO_ERROR_GROWTH if wide_audio else MOST_ERROR_GROWTH
     return math.prod(error_growth(axis.points, axis.taps) for axis in pair) <= most
 
