@@ -179,7 +179,7 @@ def _opening(model: str, version: str) -> bytes:
 def _parse_anything(text: bytes) -> _Request[Any]:
     try:
         # tritonclient writes a bare NaN.
-        document = pydantic_core.from_json(_in_utf8(text), allow_inf_nan=True)
+        document = pydantic_core.from_json(in_utf8(text), allow_inf_nan=True)
     except ValueError as error:
         raise InvalidInput(f"Invalid JSON in the request body: {error}.") from None
     try:
@@ -188,7 +188,7 @@ def _parse_anything(text: bytes) -> _Request[Any]:
         raise InvalidInput(f"Bad request body: {error}.") from None
 
 
-def _in_utf8(text: bytes) -> bytes:
+def in_utf8(text: bytes) -> bytes:
     """Windows tools write a byte-order mark, or UTF-16."""
     encoding = json.detect_encoding(text)
     return text if encoding == "utf-8" else text.decode(encoding).encode()
@@ -201,7 +201,7 @@ def _has_infinity(array: Array) -> bool:
 def _refuse_overflow(text: bytes) -> None:
     """The lenient parser reads 1e999 as if it were Infinity. The strict one tells them apart."""
     try:
-        msgspec.json.decode(_in_utf8(text).replace(b"Infinity", b"0").replace(b"NaN", b"0"))
+        msgspec.json.decode(in_utf8(text).replace(b"Infinity", b"0").replace(b"NaN", b"0"))
     except msgspec.DecodeError:
         raise InvalidInput(
             'A number in the request is beyond the range of FP64. For infinity, write "Infinity".'

@@ -31,7 +31,7 @@ _serialize = msgspec.msgpack.Encoder().encode  # to compare; unlike ==, it tells
 class Stack(Generic[Source]):
     def __init__(self, rows: list[list[Any]], contract: TensorsInfo) -> None:
         self._contract = contract
-        sources, self._ids, self._binaries, *self._columns = zip(*rows, strict=True)
+        sources, self.ids, self._binaries, *self._columns = zip(*rows, strict=True)
         self.sources: Sequence[Source] = sources
 
     def read(self) -> tuple[InferRequest, dict[str, Array]] | None:
@@ -57,7 +57,7 @@ class Stack(Generic[Source]):
         return like, stacked
 
     def divide(self, reply: InferReply) -> Iterator[InferReply]:
-        for place, id in enumerate(self._ids):
+        for place, id in enumerate(self.ids):
             outputs = {name: x[place, ...] for name, x in reply.outputs.items()}
             yield InferReply(reply.model_name, reply.model_version, outputs, id or "")
 
@@ -75,7 +75,7 @@ class Stack(Generic[Source]):
                 texts.append(each_to_json(header, stacked, like.plain))
         text, _ = lay_out(first, like, _GAP, lambda *_: _GAP)
         form = text.replace(b"%", b"%%").replace(_GAP, b"%b")
-        ids = [orjson.dumps(id) if id else b'""' for id in self._ids]
+        ids = [orjson.dumps(id) if id else b'""' for id in self.ids]
         filled = map(form.__mod__, zip(ids, *texts, strict=True))
         return zip(filled, zip(*raws, strict=True) if raws else repeat(()), strict=False)
 

@@ -2,7 +2,9 @@
 
 import ipaddress
 import os
+import resource
 import socket
+from contextlib import suppress
 
 from snoek_server.settings import InvalidSettings
 
@@ -27,6 +29,13 @@ def listen(address: Address, port: int, option: str) -> socket.socket:
             f"Cannot listen on {endpoint(address, port)}: {os.strerror(error.errno or 0)}. "
             f"Change {option} or --host."
         ) from None
+
+
+def allow_many_connections() -> None:
+    """Each is an open file, and shells and systemd start a process with room for 1,024."""
+    _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
+    with suppress(ValueError):  # macOS reports no limit, and then refuses that
+        resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
 
 
 def endpoint(address: Address, port: int) -> str:

@@ -6,6 +6,7 @@ length. Every other byte goes to uvicorn, and so to the ordinary route, which an
 
 import asyncio
 import logging
+import time
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
@@ -59,11 +60,13 @@ class Turn:
                 _start_each(stack.sources)
 
     def _answer(self, model: tuple[str, str], stack: Stack["_Arrival"]) -> bool:
-        if (read := stack.read()) is None or not (
-            reply := self._service.answer_stack(*model, *read)
-        ):
+        read, began = stack.read(), time.monotonic()
+        if read is None or not (reply := self._service.answer_stack(*model, *read)):
             return False
-        connections = [source[3] for source in stack.sources]
+        connections, ended = [source[3] for source in stack.sources], time.monotonic()
+        for connection, id in zip(connections, stack.ids, strict=True):
+            if visit := connection.visit:
+                visit.stacked(reply, id or "", began, ended)
         if is_modest(reply, like := read[0]):
             for connection, (text, raws) in zip(connections, stack.write(reply, like), strict=True):
                 connection.reply(text, raws)
@@ -89,8 +92,8 @@ class FastPath(Connection):
         "_service",
         "_turn",
         "_unwanted",
-        "_visit",
         "_work",
+        "visit",
     )
 
     def __init__(
@@ -106,7 +109,7 @@ class FastPath(Connection):
         self._service, self._bodies, self._turn = service, bodies, turn
         self._read_head, self._observer = read_head, observer
         self._busy = False  # we owe a reply
-        self._visit: Visit | None = None  # of the request that it is owed to
+        self.visit: Visit | None = None  # of the request that it is owed to
         self._work: Work | asyncio.Task[None] | None = None  # what to cancel if the caller leaves
         self._held: list[bytes] = []  # part of a usual request, or what came behind a whole one
         self._missing = 0  # bytes of that part
@@ -152,11 +155,13 @@ class FastPath(Connection):
             super().data_received(without_upgrade(text) + found + body)
         elif missing:
             self._await_rest(head, data, missing)
-        elif (self._observer and self._observe(head)) or len(body) > _SMALL_BYTES:
-            self._busy = True
-            self.start(head, body)
         else:
             self._busy = True
+            if self._observer:
+                self._observe(head)
+            if len(body) > _SMALL_BYTES:
+                self.start(head, body)
+                return
             if not (arrivals := self._turn.arrivals):
                 self.loop.call_soon(self._turn.end)
             arrivals[head.model].append((body, head.json_length, head, self))
@@ -165,8 +170,8 @@ class FastPath(Connection):
         if self._work is not None:
             self._work.cancel()
         self._work, self._held = None, []
-        if visit := self._visit:
-            self._visit = None
+        if visit := self.visit:
+            self.visit = None
             visit.end_http(None)
         super().connection_lost(exc)
 
@@ -180,7 +185,7 @@ class FastPath(Connection):
     def start(self, head: Head, body: bytes) -> None:
         if not self._busy or self.transport.is_closing():
             return
-        token = CALLER.set(head.caller._replace(visit=self._visit) if self._visit else head.caller)
+        token = CALLER.set(head.caller._replace(visit=self.visit) if self.visit else head.caller)
         try:
             if head.model == IN_BODY:
                 self._work = asyncio.create_task(self._embed(head, body))
@@ -214,10 +219,10 @@ class FastPath(Connection):
         if (transport := self.transport).is_closing():
             return
         binary = sum(map(len, raws)) if raws else None
-        head = head or success_head(len(text), binary)
-        if visit := self._visit:
-            self._visit = None
-            visit.end_http(int(head.split(None, 2)[1]))
+        status, head = int(head[9:12]) if head else 200, head or success_head(len(text), binary)
+        if visit := self.visit:
+            self.visit = None
+            visit.end_http(status)
             head = b"%b%b: %b\r\n\r\n" % (head[:-2], ID_HEADER.encode(), visit.id.encode())
         if self._closing:
             transport.writelines((head[:-2], b"connection: close\r\n\r\n", text, *raws))
@@ -232,12 +237,10 @@ class FastPath(Connection):
             self.flow.resume_reading()
             super().data_received(self._take_held())
 
-    def _observe(self, head: Head) -> bool:
-        """Says whether the request is logged or traced. Such a one joins no stack."""
+    def _observe(self, head: Head) -> None:
         if observer := self._observer:
             owner = head.caller.owner
-            self._visit = observer.http("POST", head.path, head.headers, self.client, owner)
-        return self._visit is not None
+            self.visit = observer.http("POST", head.path, head.headers, self.client, owner)
 
     def _await_rest(self, head: Head, data: bytes, missing: int) -> None:
         try:

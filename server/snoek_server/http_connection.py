@@ -1,15 +1,21 @@
 """uvicorn's connection, with a bound on heads, and with what a watchdog needs to know of it."""
 
 import asyncio
+from collections.abc import Sized
 from enum import Enum, auto
 from typing import Any
 
 import orjson
+from uvicorn.protocols.http.flow_control import FlowControl
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol, RequestResponseCycle
 
 from snoek_server.http_heads import head_text
 
 _MAX_FRAMING_BYTES = 2**16
+_NOT_HTTP = (
+    "This is not a valid HTTP/1.1 request. Check its headers, and that any spaces and accents in "
+    "its URL are percent-encoded. gRPC has a port of its own."
+)
 
 
 class Phase(Enum):
@@ -18,6 +24,18 @@ class Phase(Enum):
     WORKING = auto()  # the caller waits for us
     SENDING = auto()
     CLOSING = auto()  # all is sent, and TLS waits for the caller's farewell
+
+
+class _Flow(FlowControl):
+    """uvicorn's own reads on after every reply, and so queues pipelined requests without bound."""
+
+    def __init__(self, transport: asyncio.Transport, pipeline: Sized) -> None:
+        super().__init__(transport)
+        self._pipeline = pipeline
+
+    def resume_reading(self) -> None:
+        if not self._pipeline:
+            super().resume_reading()
 
 
 class Connection(HttpToolsProtocol):
@@ -58,12 +76,21 @@ class Connection(HttpToolsProtocol):
             self.transport.write(head_text(status, headers | {"Connection": "close"}) + body)
         self.transport.close()
 
+    def send_400_response(self, msg: str) -> None:
+        """uvicorn's own is not JSON, and would pass for the reply to an earlier request."""
+        for cycle in (*(cycle for cycle, _ in self.pipeline), self._running):  # the latest first
+            if cycle and not (cycle.more_body or cycle.response_complete):
+                cycle.keep_alive = False
+                return
+        self.hang_up(400, _NOT_HTTP)
+
     def close_after_reply(self) -> None:
         self._closing = True
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         self.wire = getattr(self, "wire", transport)
         super().connection_made(transport)
+        self.flow = _Flow(transport, self.pipeline)
 
     def data_received(self, data: bytes) -> None:
         self._framing += len(data)

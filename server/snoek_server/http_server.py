@@ -16,9 +16,10 @@ from snoek_server.http_connection import Connection
 from snoek_server.http_gate import Gate
 from snoek_server.http_heads import head_reader
 from snoek_server.service import Service
+from snoek_server.tls import Tls
 from snoek_server.watchdog import Watchdog
 
-_BACKLOG = 2048
+_BACKLOG = 4096  # Linux's own limit
 _POLL_SECONDS = 0.02
 
 
@@ -48,14 +49,14 @@ class HttpServer:
         self._watchdog = Watchdog(self.connections, stall_seconds, idle_seconds)
         self._stall_seconds, self._draining = stall_seconds, False
 
-    async def start(self, listener: socket.socket, tls: ssl.SSLContext | None) -> None:
+    async def start(self, listener: socket.socket, tls: Tls | None) -> None:
         def accept() -> Any:
             connection = FastPath(
                 *self._shared, config=self._config, server_state=self._state, app_state={}
             )
             if self._draining:
                 connection.close_after_reply()
-            return _Encrypted(connection, tls, self._stall_seconds) if tls else connection
+            return _Encrypted(connection, tls.http(), self._stall_seconds) if tls else connection
 
         loop = asyncio.get_running_loop()
         self._server = await loop.create_server(accept, sock=listener, backlog=_BACKLOG)

@@ -11,6 +11,7 @@ from datetime import UTC, datetime
 from typing import Literal
 
 import grpc
+import orjson
 
 from snoek_server import terminal
 from snoek_server.caller import CALLER
@@ -18,7 +19,7 @@ from snoek_server.caller import CALLER
 Form = Literal["text", "json"]
 Fields = Mapping[str, object]
 
-_to_json = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
+_to_ascii_json = json.JSONEncoder(separators=(",", ":")).encode
 
 
 def configure(form: Form) -> None:
@@ -51,7 +52,7 @@ class RequestLog:
     def _write(self) -> None:
         entries, self._entries, now = self._entries, [], _now()
         lines = [_line(self._form, now, "info", *entry) + "\n" for entry in entries]
-        with suppress(BrokenPipeError):  # losing the reader is no reason to stop serving
+        with suppress(OSError):  # a lost reader or a full disk is no reason to stop serving
             print("".join(lines), end="", flush=True)
 
 
@@ -78,6 +79,15 @@ def _line(form: Form, time: str, level: str, message: str, fields: Fields) -> st
     first, *more = map(terminal.printable, message.split("\n"))
     pairs = (f"{name}={_to_json(value)}" for name, value in fields.items())
     return "\n  ".join([" ".join([first, *pairs]), *more])
+
+
+def _to_json(value: object) -> str:
+    """In ASCII, since readers take some other characters for the end of a line."""
+    try:
+        text = orjson.dumps(value)
+    except TypeError:  # a file's name that is not UTF-8
+        return _to_ascii_json(value)
+    return text.decode() if text.isascii() else _to_ascii_json(value)
 
 
 def _now() -> str:

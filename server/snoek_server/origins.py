@@ -8,14 +8,18 @@ from contextlib import suppress
 
 from snoek_proto import PermissionDenied
 
-_PRIVATE_ENDINGS = (".localhost", ".internal")  # nobody can register a name under these
+_PRIVATE_ENDINGS = (
+    ".localhost",
+    ".internal",
+    ".cluster.local",
+)  # nobody can register a name under these
 
 
 class Origins:
     def __init__(self, names: Iterable[str], *, loopback: bool, tls: bool) -> None:
         """`names` are those under which the operator offers the server."""
         self._names = {_name(x) for text in names for x in text.replace(",", " ").split()}
-        self._loopback, self._tls = loopback, tls
+        self._knows_names, self._tls = loopback or bool(self._names), tls
 
     def check_origin(self, headers: Mapping[str, str]) -> None:
         """Refuse what a browser says that another origin has sent."""
@@ -37,7 +41,7 @@ class Origins:
     def check_host(self, headers: Mapping[str, str]) -> None:
         """Refuse a name that somebody else could have pointed at this machine: DNS rebinding.
 
-        Beyond loopback, programs come by names that we cannot know, so only browsers are checked.
+        Beyond loopback, programs come by any name. So until we are told ours, they are not checked.
         """
         if self._tls:  # a browser refuses any name that the certificate lacks
             return
@@ -47,7 +51,7 @@ class Origins:
         with suppress(ValueError):
             ipaddress.ip_address(name)
             return
-        if self._loopback or _is_browser(headers):
+        if self._knows_names or _is_browser(headers):
             raise PermissionDenied(
                 f"The server does not know itself as {reprlib.repr(name)}. "
                 "Start it with --allow-host and that name, or with --api-key."

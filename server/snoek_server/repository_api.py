@@ -7,6 +7,7 @@ from fastapi.responses import JSONResponse
 from pydantic import BaseModel, ConfigDict, ValidationError
 
 from snoek_proto import InvalidInput, TooLarge
+from snoek_proto.rest_codec import in_utf8
 from snoek_server.repository import Repository
 
 _MOST_BYTES = 2**16
@@ -49,9 +50,11 @@ async def _read(http: Request) -> _Body:
         if len(body := body + chunk) > _MOST_BYTES:
             raise TooLarge(f"The body may have {_MOST_BYTES} bytes. Models cannot be uploaded.")
     try:
-        return _Body.model_validate_json(body.strip() or b"{}")
+        return _Body.model_validate_json(in_utf8(body).strip() or b"{}")
     except ValidationError as error:
         first = error.errors()[0]
         raise InvalidInput(
             f"Bad {'.'.join(map(str, first['loc'])) or 'body'}: {first['msg']}."
         ) from None
+    except UnicodeError as error:
+        raise InvalidInput(f"Bad body: {error}.") from None

@@ -1,7 +1,9 @@
 """OpenTelemetry traces, sent over OTLP. The SDK reads its own OTEL_* variables, as for sampling."""
 
+import random
 import threading
 import time
+from bisect import bisect_left
 from collections.abc import Mapping
 from typing import Any
 
@@ -15,12 +17,34 @@ with needs_extra("otel", "--otlp-endpoint"):
     from opentelemetry.sdk.resources import SERVICE_NAME, Resource
     from opentelemetry.sdk.trace import TracerProvider
     from opentelemetry.sdk.trace.export import BatchSpanProcessor
+    from opentelemetry.sdk.trace.id_generator import RandomIdGenerator
+    from opentelemetry.sdk.trace.sampling import Decision
     from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 
 _PATH = "/v1/traces"
 _FLUSH_SECONDS = 3
+_NO_PARENT = Context()
 
 _parent_in = TraceContextTextMapPropagator().extract
+
+
+class _Sampled(RandomIdGenerator):
+    """Chooses which requests begin a trace, since the SDK is slow even to drop a span.
+
+    Its samplers pass a new trace if the low 64 bits of its id are under a bound.
+    """
+
+    def learn(self, provider: TracerProvider) -> None:
+        def drops(id: int) -> bool:
+            return provider.sampler.should_sample(Context(), id, "").decision is Decision.DROP
+
+        self._bound = bisect_left(range(2**62), True, key=lambda x: drops(x << 2)) << 2
+
+    def chooses(self) -> bool:
+        return random.getrandbits(64) < self._bound
+
+    def generate_trace_id(self) -> int:
+        return super().generate_trace_id() >> 64 << 64 | random.randrange(self._bound or 2**64)
 
 
 class Tracer:
@@ -31,13 +55,19 @@ class Tracer:
         if str(resource.attributes[SERVICE_NAME]).startswith("unknown_service"):
             resource = Resource.create({SERVICE_NAME: "snoek"})
         exporter = OTLPSpanExporter(endpoint.rstrip("/").removesuffix(_PATH) + _PATH)
-        self._provider = TracerProvider(resource=resource, shutdown_on_exit=False)
+        self._new = _Sampled()
+        self._provider = TracerProvider(
+            resource=resource, shutdown_on_exit=False, id_generator=self._new
+        )
+        self._new.learn(self._provider)
         self._provider.add_span_processor(BatchSpanProcessor(exporter))
         self._tracer = self._provider.get_tracer("snoek")
 
     def begin(self, name: str, headers: Mapping[str, str]) -> "Trace | None":
         """None if it is not sampled."""
-        parent = _parent_in(headers, Context())
+        parent = _parent_in(headers, Context()) if "traceparent" in headers else _NO_PARENT
+        if not (parent or self._new.chooses()):
+            return None
         span = self._tracer.start_span(name, parent, trace.SpanKind.SERVER)
         return Trace(self._tracer, span) if span.is_recording() else None
 

@@ -51,6 +51,7 @@ async def open_transports(service: Service, settings: Settings) -> AsyncIterator
             f"--host {settings.host} is beyond loopback, and whoever can reach it could use the "
             "models. Add --api-key, or --allow-unauthenticated if that is what you want."
         )
+    addresses.allow_many_connections()
     listener = addresses.listen(host, settings.http_port, "--http-port")
     http_port = listener.getsockname()[1]
     # gRPC takes no socket, and its own failure to bind does not say why. So try the port first.
@@ -63,9 +64,9 @@ async def open_transports(service: Service, settings: Settings) -> AsyncIterator
         gate, bodies = Gate(keys, origins, observer), Bodies()
         app = guarded(create_app(service, bodies), gate)
         http = HttpServer(app, service, bodies, gate, *patience)
-        grpc = GrpcServer(service, keys, observer, *patience)
+        grpc = GrpcServer(service, keys, origins, observer, *patience)
         grpc_port = await grpc.start(addresses.endpoint(host, settings.grpc_port), tls)
-        await http.start(listener, tls.http if tls else None)
+        await http.start(listener, tls)
         scheme = "https" if tls else "http"
         say(
             f"HTTP  {scheme}://{addresses.endpoint(host, http_port)}",

@@ -1,11 +1,12 @@
 """Follow a request from its arrival to its end, for the log and for traces."""
 
-import os
+import random
 import re
 import time
 from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
+from snoek_proto.inference import InferReply
 from snoek_server.logs import RequestLog
 
 if TYPE_CHECKING:
@@ -44,8 +45,8 @@ class Observer:
         trace = self._tracer.begin(method, headers) if self._tracer else None
         if not (trace or self._log):
             return None
-        given = headers.get(ID_HEADER, "")
-        id = given if _ID.fullmatch(given) else os.urandom(16).hex()
+        given = headers.get(ID_HEADER)
+        id = given if given and _ID.fullmatch(given) else random.randbytes(16).hex()
         return Visit(id, method, path[:_MAX_TEXT], client, owner, trace, self._log)
 
 
@@ -65,25 +66,20 @@ class Visit:
         self.id, self._trace, self._log = id, trace, log
         self._method, self._path, self._client, self._key = method, path, client, owner[:8]
         self._began = time.monotonic()
-        self.ids = {"request_id": id, **({"trace_id": trace.id} if trace else {})}
+        self.ids = {"request_id": id, "trace_id": trace.id} if trace else {"request_id": id}
 
     def inference(
         self, model: str, version: str, id: str, accepted: float, began: float | None, outcome: str
     ) -> None:
         """One has ended now. `began` is None if it never ran."""
-        now = time.monotonic()
-        fields = {"model": model, "version": version, "id": id[:_MAX_TEXT], "outcome": outcome}
-        if self._trace:
-            attributes = {f"snoek.{name}": value for name, value in fields.items()}
-            self._trace.add("queue", accepted, began or now, attributes)
-            if began:
-                self._trace.add("compute", began, now, attributes)
-        self._write(
-            "inference",
-            **fields,
-            queue_ms=_milliseconds((began or now) - accepted),
-            compute_ms=_milliseconds(now - (began or now)),
-        )
+        self._inference(model, version, id, outcome, accepted, began, time.monotonic())
+
+    def stacked(
+        self, reply: InferReply, id: str, began: float, ended: float, count: int = 1
+    ) -> None:
+        """So many have run in a stack, which waits in no queue."""
+        for _ in range(count):
+            self._inference(reply.model_name, reply.model_version, id, "ok", began, began, ended)
 
     def end_http(self, status: int | None, *, routed: bool = True) -> None:
         """`status` is None if the caller left first."""
@@ -111,23 +107,43 @@ class Visit:
             self._trace.end(name, attributes | self._shared(), failed=code in _OUR_FAULTS)
         self._end(code)
 
+    def _inference(
+        self,
+        model: str,
+        version: str,
+        id: str,
+        outcome: str,
+        accepted: float,
+        began: float | None,
+        ended: float,
+    ) -> None:
+        fields = {"model": model, "version": version, "id": id[:_MAX_TEXT], "outcome": outcome}
+        if self._trace:
+            attributes = {f"snoek.{name}": value for name, value in fields.items()}
+            self._trace.add("queue", accepted, began or ended, attributes)
+            if began:
+                self._trace.add("compute", began, ended, attributes)
+        if self._log:
+            times = {
+                "queue_ms": _milliseconds((began or ended) - accepted),
+                "compute_ms": _milliseconds(ended - (began or ended)),
+            }
+            self._log.add("inference", {**self.ids, **fields, **times})
+
     def _shared(self) -> dict[str, str]:
         return {"client.address": self._client, "snoek.request_id": self.id}
 
     def _end(self, status: int | str) -> None:
-        self._write(
-            "request",
-            method=self._method,
-            path=self._path,
-            status=status,
-            ms=_milliseconds(time.monotonic() - self._began),
-            client=self._client,
-            key_id=self._key,
-        )
-
-    def _write(self, event: str, **fields: object) -> None:
         if self._log:
-            self._log.add(event, self.ids | fields)
+            fields = {
+                "method": self._method,
+                "path": self._path,
+                "status": status,
+                "ms": _milliseconds(time.monotonic() - self._began),
+                "client": self._client,
+                "key_id": self._key,
+            }
+            self._log.add("request", self.ids | fields)
 
 
 def _milliseconds(seconds: float) -> float:

@@ -2,12 +2,14 @@
 
 import asyncio
 import json
+import resource
 import shlex
+import signal
 import socket
 import ssl
 import subprocess
 import time
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 
 import gevent.ssl
 import grpc
@@ -21,7 +23,7 @@ from geventhttpclient.response import HTTPParseError
 
 from snoek_client import Client
 from snoek_proto import Unavailable
-from snoek_proto.grpc_codec import SNOEK_SERVICE
+from snoek_proto.grpc_codec import SERVICE, SNOEK_SERVICE
 from snoek_server.settings import InvalidSettings, Settings
 from snoek_server.tls import read_tls
 from tests.server.harness import PATIENCE, Server, environment
@@ -150,6 +152,36 @@ def test_tls_and_mutual_tls(secure, mutual, pem, call, failure):
             call(mutual, pem, client)
 
 
+def test_renewed_certificates_are_taken_up_and_broken_ones_are_not(tmp_path, pem):
+    def answers(server, authority):
+        url = f"{server.url}/v2"
+        trusting = ssl.create_default_context(cafile=authority)
+        assert httpx.get(url, verify=trusting, trust_env=False).is_success
+        roots = grpc.ssl_channel_credentials(authority.read_bytes())
+        apart = [("grpc.use_local_subchannel_pool", 1)]
+        with grpc.secure_channel(server.grpc_address, roots, apart) as channel:
+            assert channel.unary_unary(f"/{SERVICE}/ServerLive")(b"")
+
+    (chain := tmp_path / "chain").write_bytes(pem["server.windows"].read_bytes())
+    (other := trustme.CA()).cert_pem.write_to_path(other_ca := tmp_path / "other")
+    options = "--tls-cert", chain, "--backend", "reference", "--grace-seconds", "1e6"
+    with Server(write_models(tmp_path / "models", SOME), *options) as server:
+        answers(server, pem["ca"])
+        chain.write_bytes(chain.read_bytes()[:-200])
+        answers(server, pem["ca"])
+        other.issue_cert("127.0.0.1").private_key_and_cert_chain_pem.write_to_path(chain)
+        answers(server, other_ca)
+        chain.unlink()
+        answers(server, other_ca)
+
+        trusting = ssl.create_default_context(cafile=other_ca)
+        with connect(server.http_address, trusting) as idle, connect(server.http_address):
+            idle.sendall(message(INFER, BODY))
+            assert idle.recv(12) == b"HTTP/1.1 200"
+            assert server.stop() == 0  # which neither connection holds up
+        assert ["stay in use" in line for line in server.errors.splitlines()] == [True] * 2
+
+
 def test_tls_leaves_no_plain_door(secure):
     with pytest.raises(httpx.TransportError):
         httpx.get(f"http://{secure.http_address}/v2", trust_env=False)
@@ -240,6 +272,51 @@ def test_an_endless_head_is_cut_short(server):
         assert connection.recv(12) == b"HTTP/1.1 431"
 
 
+@pytest.mark.parametrize(
+    "sent", ["GET /v2/models/é HTTP/1.1\r\n\r\n", "GET /a b HTTP/1.1\r\n\r\n", "\x16\x03\x01"]
+)
+def test_what_is_not_http_is_told_so_but_takes_no_other_requests_reply(server, sent):
+    for ahead, said in [(b"", b'{"error":"This is not'), (message(INFER, BODY), b'"y":[3.0]')]:
+        connection = connect(server.http_address)
+        connection.sendall(ahead + sent.encode())
+        assert said in rest_of(connection)
+
+
+def test_requests_are_not_read_faster_than_they_are_answered(plain):
+    """A megabyte of them would take fifty in the queue, and anyone may send these."""
+    process, one = psutil.Process(plain.process.pid), b"GET /v2/health/live HTTP/1.1\r\n\r\n"
+    before = process.memory_info().rss
+    with connect(plain.http_address) as connection, connection.makefile("rb") as file:
+        for _ in range(40):
+            with suppress(BlockingIOError):
+                connection.setblocking(False)
+                connection.send(one * 4096)
+            connection.settimeout(PATIENCE)
+            assert len(file.read(2048)) == 2048
+        assert process.memory_info().rss - before < 2**26
+
+
+def test_a_crowd_is_not_held_to_the_usual_limits(tmp_path):
+    """Those on open files, and on the gRPC calls that wait to be accepted."""
+    limits = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (128, limits[1]))
+    try:
+        server = Server(write_models(tmp_path, SOME), "--backend", "reference")
+    finally:
+        resource.setrlimit(resource.RLIMIT_NOFILE, limits)
+    with server, ExitStack() as stack:
+        for connection in [stack.enter_context(connect(server.http_address)) for _ in range(200)]:
+            connection.sendall(message(INFER, BODY))
+            assert connection.recv(12) == b"HTTP/1.1 200"
+        channel = stack.enter_context(grpc.insecure_channel(server.grpc_address))
+        live = channel.unary_unary(f"/{SERVICE}/ServerLive")
+        assert live(b"")
+        server.process.send_signal(signal.SIGSTOP)
+        calls = [live.future(b"") for _ in range(2000)]
+        server.process.send_signal(signal.SIGCONT)
+        assert {call.code() for call in calls} == {grpc.StatusCode.OK}
+
+
 def test_a_slow_but_steady_caller_is_served(either):
     sent = message("/v2/models/filled/infer", json.dumps(FILLED).encode().ljust(2**19))
     with either[1]() as connection, connection.makefile("rb") as file:
@@ -289,16 +366,3 @@ DUE = [
     "/grpc.health.v1.Health/Watch",
     f"/{SNOEK_SERVICE}/PiecewiseInfer",
 ]
-
-
-def test_an_idle_caller_over_tls_does_not_hold_up_a_stop(tmp_path, pem):
-    options = "--tls-cert", pem["server.windows"], "--backend", "reference"
-    with (
-        Server(write_models(tmp_path, SOME), *options, "--grace-seconds", "1e6") as server,
-        connect(server.http_address, context(pem)) as connection,
-        connect(server.http_address),
-    ):
-        connection.sendall(message(INFER, BODY))
-        assert connection.recv(12) == b"HTTP/1.1 200"
-        assert server.stop() == 0
-        assert server.errors == ""

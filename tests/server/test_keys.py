@@ -336,7 +336,8 @@ VISITORS = {
     "a published port": ({"host": "LocalHost:9000", "origin": "http://localhost:9000"}, True, True),
     "a compose service": ({"host": "snoek:8000", **BROWSER}, True, True),
     "Docker's host": ({"host": "host.docker.internal:8000"}, True, True),
-    "a cluster's name": ({"host": "snoek.default.svc.cluster.local"}, False, True),
+    "a cluster's name": ({"host": "snoek.default.svc.cluster.local"}, True, True),
+    "a name that it was not given": ({"host": "snoek.ingress.example"}, False, False),
     "an allowed name": ({"host": "models.example", "origin": "https://models.example"}, True, True),
     "its proxy rewrites Host": ({"host": "snoek", "origin": "http://models.example"}, True, True),
     "the browser vouches": (
@@ -369,6 +370,28 @@ def test_who_passes_for_a_page_of_another_site(headers, near, far):
         return True
 
     assert (passes(True), passes(False)) == (near, far)
+
+
+def test_beyond_loopback_a_server_that_has_no_names_checks_only_browsers():
+    origins, host = Origins((), loopback=False, tls=False), {"host": "snoek.ingress.example"}
+    origins.check_host(host)
+    with pytest.raises(PermissionDenied):
+        origins.check_host(host | BROWSER)
+
+
+def test_a_page_cannot_use_the_grpc_port_either(server):
+    with grpc.insecure_channel(server.grpc_address) as channel:
+        call = channel.unary_unary("/inference.GRPCInferenceService/ServerMetadata").future
+        refused = call(b"", metadata=[("origin", "https://other.example")])
+        assert refused.code() is grpc.StatusCode.PERMISSION_DENIED
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_the_repository_reads_json_as_windows_saves_it(server, encoding):
+    index = "/v2/repository/index"
+    saved = server.http.post(index, content='{"ready": true}\r\n'.encode(encoding))
+    assert saved.json() == server.http.post(index, json={"ready": True}).json()
+    assert server.http.post(index, content=b"\xff\xfe{").status_code == 400
 
 
 @pytest.mark.parametrize("unusual", [{}, {"Content-Encoding": "identity"}])

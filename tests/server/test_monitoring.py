@@ -7,7 +7,7 @@ import signal
 import subprocess
 import threading
 from collections import Counter
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import grpc
@@ -32,6 +32,7 @@ from tests.server.scheduled import (
     write_models,
 )
 from tests.server.test_cli import refusal
+from tests.server.test_fast_path import connected, message
 
 ONE = {"x": floats(1)}
 DASHBOARD = json.loads((ROOT / "deploy/grafana/snoek.json").read_text())
@@ -288,6 +289,36 @@ def test_a_trace_continues_the_callers(observed, name, title):
 def test_the_callers_choice_not_to_sample_is_kept(observed):
     assert "trace_id" not in entries(observed, "request", "unsampled")[0]
     assert not any(attributes(x).get("snoek.request_id") == "unsampled" for x in observed[1])
+
+
+def test_stacked_requests_are_each_logged_and_their_share_is_traced(tmp_path):
+    path, count, rounds = write_models(tmp_path, {"add": MODELS["add"]}), 16, 50
+    sampler = {"OTEL_TRACES_SAMPLER": "parentbased_traceidratio", "OTEL_TRACES_SAMPLER_ARG": "0.25"}
+    with collector() as (url, spans), ExitStack() as stack:
+        options = "--log-format", "json", "--otlp-endpoint", url
+        server = stack.enter_context(Server(path, *options, **sampler))
+        server.keep_reading()
+        connections = [stack.enter_context(connected(server)) for _ in range(count)]
+        for turn in range(rounds):
+            server.process.send_signal(signal.SIGSTOP)  # so that they come together
+            for place, connection in enumerate(connections):
+                id = f"{turn} {place} é\u2028"
+                sent = json.dumps({"inputs": {"x": [1]}, "id": id}).encode()
+                named = {"X-Request-Id": f"{turn}-{place}"}
+                connection.send(message("/v2/models/add/infer", sent, named))
+            server.process.send_signal(signal.SIGCONT)
+            given = [connection.read()[1]["x-request-id"] for connection in connections]
+            assert given == [f"{turn}-{place}" for place in range(count)]
+        assert server.stop(signal.SIGINT) == 0
+        lines = [*map(json.loads, server.whole_output().splitlines())]
+    inferences = [line for line in lines if line["message"] == "inference"]
+    assert len(inferences) == sum(x["message"] == "request" for x in lines) == count * rounds
+    assert all(x["id"] == x["request_id"].replace("-", " ") + " é\u2028" for x in inferences)
+    assert any(line["queue_ms"] == 0 for line in inferences)  # as only in a stack
+    traced = {line["trace_id"] for line in inferences if "trace_id" in line}
+    assert len(traced) == pytest.approx(count * rounds / 4, abs=70)  # over five deviations
+    assert Counter(span.trace_id.hex() for span in spans) == dict.fromkeys(traced, 3)
+    assert all(int(id[16:], 16) < 2**62 for id in traced)  # as other services will judge them
 
 
 FAULTY = """

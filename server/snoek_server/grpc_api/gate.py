@@ -16,6 +16,7 @@ from snoek_server.caller import CALLER, Caller
 from snoek_server.grpc_api.calls import Context, Method, fail
 from snoek_server.grpc_api.patience import Patience
 from snoek_server.keys import Keys, Need
+from snoek_server.origins import Origins
 from snoek_server.visits import ID_HEADER, Observer
 
 _OPEN = {
@@ -24,6 +25,8 @@ _OPEN = {
     "/grpc.health.v1.Health/Check",
     "/grpc.health.v1.Health/Watch",
 }
+# grpcio holds what has come of a message, and anyone may call those, whose own have a few bytes.
+_OPEN_SECONDS = 2
 
 _Handle = Callable[[Any, Context], Awaitable[Any]]
 
@@ -45,17 +48,24 @@ class Gate(grpc.GenericRpcHandler):
         methods: Mapping[str, Method],
         on_admission: Callable[[str], None],
         keys: Keys,
+        origins: Origins,
         observer: Observer | None,
         patience: Patience,
     ) -> None:
         """Each method, by its path, is a coroutine that takes and gives bytes."""
-        self._methods = {path: _unread(x, patience) for path, x in methods.items()}
-        self._on_admission, self._keys, self._observer = on_admission, keys, observer
+        brief = Patience(_OPEN_SECONDS)
+        self._methods = {
+            path: _unread(x, brief if path in _OPEN else patience) for path, x in methods.items()
+        }
+        self._on_admission, self._observer = on_admission, observer
+        self._keys, self._origins = keys, origins
 
     def service(self, handler_call_details: grpc.HandlerCallDetails) -> "Method | None":
         path, metadata = handler_call_details.method, handler_call_details.invocation_metadata
         headers: dict[str, Any] = dict(metadata[::-1])  # only names that end in -bin have bytes
         try:
+            if "origin" in headers:  # with TLS, a browser can reach this port too
+                self._origins.check_origin(headers)
             CALLER.set(self._keys.admit(headers.get("authorization", ""), need_of(path)))
         except SnoekError as error:
             CALLER.set(Caller(stranger=True))

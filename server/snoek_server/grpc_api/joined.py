@@ -2,6 +2,7 @@
 
 import asyncio
 import math
+import time
 from collections import deque
 from functools import partial
 
@@ -74,13 +75,15 @@ class JoinedStream(Stream):
             headers, raws = list(named.values()), message.raw_input_contents[:]
             if (
                 len(ids) >= _LEAST_STACK
-                and CALLER.get().visit is None  # or each call is logged or traced
                 and self.service.takes_stacks(model, version)
                 and (stacked := read_stack(headers, raws, len(ids)))
             ):
                 first = {name: array[0, ...] for name, array in stacked.items()}
                 like = InferRequest(first, head.outputs, head.parameters, head.id)
+                began = time.monotonic()
                 if reply := self.service.answer_stack(model, version, like, stacked):
+                    if visit := CALLER.get().visit:
+                        visit.stacked(reply, head.id, began, time.monotonic(), len(ids))
                     self._draft().add_stack(ids, reply)
                     return
             calls = read_group(headers, raws, len(ids))

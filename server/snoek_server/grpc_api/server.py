@@ -16,17 +16,24 @@ from snoek_server.grpc_api.ordered import OrderedStream
 from snoek_server.grpc_api.patience import Patience
 from snoek_server.in_flight import InFlight
 from snoek_server.keys import Keys
+from snoek_server.origins import Origins
 from snoek_server.service import Service
 from snoek_server.tls import Tls
 from snoek_server.visits import Observer
 
 _STALLS_IN_A_MESSAGE = 4  # grpcio does not tell how much of a message has come
+_MOST_PENDING = 2**15
 _OPTIONS = [
     ("grpc.max_receive_message_length", MAX_REQUEST_BYTES),
     ("grpc.max_send_message_length", -1),
     ("grpc.so_reuseport", 0),  # or a second server on the port would silently take some calls
     ("grpc.http2.max_pings_without_data", 0),
-    ("grpc.http2.min_ping_interval_without_data_ms", 10_000),
+    # Clients commonly ping every 10 s, even between calls, and gRPC would hang up on them.
+    ("grpc.http2.min_ping_interval_without_data_ms", 5_000),
+    ("grpc.keepalive_permit_without_calls", 1),
+    # Calls wait here to be accepted one by one. From 1,000, gRPC would cancel some at random.
+    ("grpc.server.max_pending_requests", _MOST_PENDING),
+    ("grpc.server.max_pending_requests_hard_limit", _MOST_PENDING),
 ]
 
 
@@ -35,6 +42,7 @@ class GrpcServer:
         self,
         service: Service,
         keys: Keys,
+        origins: Origins,
         observer: Observer | None,
         stall_seconds: float,
         idle_seconds: float,
@@ -61,7 +69,7 @@ class GrpcServer:
             "grpc.http2.ping_timeout_ms": stall_seconds,
         }
         self._server = grpc.aio.server(
-            handlers=[Gate(methods, arrivals.accepted, keys, observer, patience)],
+            handlers=[Gate(methods, arrivals.accepted, keys, origins, observer, patience)],
             options=[*_OPTIONS, *((x, int(min(y * 1000, 2**31 - 1))) for x, y in timeouts.items())],
         )
 
