@@ -4,6 +4,7 @@ It runs in a process of its own, so that servers never load numba, and writes to
 numba only translates; LLVM then optimises each family once, for the chosen target.
 """
 
+import ctypes
 import gc
 import json
 import os
@@ -21,6 +22,7 @@ from typing import Any, get_type_hints
 
 import llvmlite.binding as llvm
 from numba import cfunc, int64
+from numba.core.codegen import JitEngine
 from pydantic.alias_generators import to_snake
 
 from snoek_engine.backends.cpu.kernels.language import OPTIONS, inline, reader
@@ -33,6 +35,7 @@ PYTHON = {
 }
 # The rest are called from tapes.
 CALLED_BY_PYTHON = {"player": ("Play", "Post", "Assist"), "shortcut": ("Shortcut",)}
+_SPARE = ctypes.c_void_p()
 
 
 def _entries(family: str) -> dict[str, Any]:
@@ -85,6 +88,16 @@ def build(target: Target, family: str) -> bytes:
     return bytes(machine.emit_object(module))
 
 
+def _skip_numbas_own_code() -> None:
+    """numba would make machine code of every function, which doubles its time.
+
+    Nothing here calls that code. numba only notes its addresses, and writes to one variable.
+    """
+    nowhere = ctypes.addressof(_SPARE)
+    JitEngine.finalize_object = lambda _: None
+    JitEngine.get_function_address = JitEngine.get_global_value_address = lambda *_: nowhere
+
+
 def _end_with(parent: int) -> None:
     def watch() -> None:
         while os.getppid() == parent:
@@ -96,6 +109,7 @@ def _end_with(parent: int) -> None:
 
 def main(target: list[str], families: list[str], processes: int) -> None:
     gc.disable()  # numba makes many objects, and this process ends soon
+    _skip_numbas_own_code()
     parent = os.getppid()
     with ProcessPoolExecutor(processes, get_context("fork"), _end_with, (os.getpid(),)) as pool:
         built = pool.map(partial(build, Target(*target)), families)

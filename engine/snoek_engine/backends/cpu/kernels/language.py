@@ -13,16 +13,17 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 # Nothing allocates and nothing raises, so the machine code needs neither numba nor Python.
 OPTIONS = {"error_model": "numpy", "_nrt": False}
+_HELPER = OPTIONS | {"no_cfunc_wrapper": True, "no_rewrites": True}
 
 
 def inline(function: Function) -> Function:
     """A helper that is copied into each caller, where constant arguments prune its branches."""
-    return cast(Function, register_jitable(forceinline=True, **OPTIONS)(function))
+    return cast(Function, register_jitable(forceinline=True, **_HELPER)(function))
 
 
 def shared(function: Function) -> Function:
     """A helper that is compiled once."""
-    return cast(Function, register_jitable(**OPTIONS)(function))
+    return cast(Function, register_jitable(**_HELPER)(function))
 
 
 def primitive(typing: Callable[..., Any]) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
