@@ -8,11 +8,13 @@ from pathlib import Path
 
 from snoek_server import hub
 from snoek_server.model_files import SIDE_FILES
+from snoek_server.saved_files import as_saved, composed
 from snoek_server.settings import InvalidSettings
 from snoek_server.triton import config as triton
 
 _SUFFIXES = ".onnx", ".nn"
 _VERSION = re.compile(r"[1-9][0-9]*")
+_SNAPSHOT = re.compile(r"/models--(?:[^/]+?--)?([^/]+)/snapshots/[^/]+$")  # in the hub's cache
 
 
 @dataclass(frozen=True, order=True)
@@ -23,23 +25,24 @@ class ModelFile:
 
     @property
     def is_python(self) -> bool:
-        return self.path.suffix == ".py"
+        return self.path.suffix.lower() == ".py"
 
     @property
     def folders(self) -> list[Path]:
         """Where its side files may be, nearest first: a version's folder is inside the model's."""
         folders = [self.path.absolute().parent]
-        if folders[0].suffix == ".onnx" and folders[0].parent.name.isdigit():
+        if folders[0].suffix.lower() == ".onnx" and folders[0].parent.name.isdigit():
             folders.append(folders[0].parent)
         folder = folders[-1]
         versioned = folder.name.isdigit() and (
-            self.path.stem == "model" or os.path.exists(folder.parent / triton.FILE_NAME)  # noqa: PTH110 (never raises)
+            self.path.stem.lower() == "model"
+            or os.path.lexists(as_saved(folder.parent, triton.FILE_NAME))
         )
         return [*folders, folder.parent] if versioned or folder.name == "onnx" else folders
 
     def side_file(self, name: str) -> Path | None:
         """Such as "tokenizer.json" or "1_Pooling/config.json"."""
-        return next(filter(os.path.isfile, (folder / name for folder in self.folders)), None)
+        return next(filter(os.path.isfile, (as_saved(x, name) for x in self.folders)), None)
 
 
 class Source:
@@ -61,9 +64,11 @@ class Source:
             return [self.fetched]
         try:
             # abspath gives "." its name without following links, whose targets may have others.
-            return _search(Path(os.path.abspath(self.path)))  # noqa: PTH100
+            found = _search(path := Path(os.path.abspath(self.path)))  # noqa: PTH100
         except OSError as error:
             raise InvalidSettings(f"Cannot read {self.path}: {error.strerror}.") from None
+        names = {path.name: cached[1]} if (cached := _SNAPSHOT.search(path.as_posix())) else {}
+        return [replace(x, name=composed(names.get(x.name, x.name))) for x in found]
 
     def nothing_found(self) -> InvalidSettings:
         return InvalidSettings(
@@ -117,7 +122,7 @@ def _as_on_the_hub(folder: Path) -> list[ModelFile]:
 
 
 def _versions(folder: Path) -> list[ModelFile]:
-    name, config = folder.name, folder / triton.FILE_NAME
+    name, config = folder.name, as_saved(folder, triton.FILE_NAME)
     file_name = ""
     with suppress(InvalidSettings):  # loading it will say what is wrong
         file_name = triton.parse(config).default_model_filename if config.exists() else ""
@@ -132,19 +137,19 @@ def _versions(folder: Path) -> list[ModelFile]:
             except PermissionError:  # as while rsync fills it
                 expected = True
             if expected and not files:
-                path = _opened(entry / Path(file_name or "model.onnx").name)
+                path = _opened(as_saved(entry, Path(file_name or "model.onnx").name))
                 files = [ModelFile(name, int(entry.name), path)]
             found += files
     return found
 
 
 def _held_by(folder: Path, name: str, version: int) -> list[ModelFile]:
-    paths = [path for path in _entries(folder) if path.stem == "model"]
+    paths = [path for path in _entries(folder) if path.stem.lower() == "model"]
     graphs = [path for path in paths if path.suffix.lower() in _SUFFIXES]
-    python = [path for path in paths if path.suffix == ".py"]
+    python = [path for path in paths if path.suffix.lower() == ".py"]
     return [ModelFile(name, version, _opened(path)) for path in graphs or python]
 
 
 def _opened(path: Path) -> Path:
     """Triton keeps a model of several files in a folder that has the file's name."""
-    return path / "model.onnx" if os.path.isdir(path) else path  # noqa: PTH112 (never raises)
+    return as_saved(path, "model.onnx") if os.path.isdir(path) else path  # noqa: PTH112 (never raises)

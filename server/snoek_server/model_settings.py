@@ -12,6 +12,7 @@ from pydantic import BaseModel, ConfigDict, Field, PositiveInt, ValidationError
 
 from snoek_server.discovery import ModelFile
 from snoek_server.media.settings import ImageSettings, TextSettings
+from snoek_server.saved_files import as_saved, read_text
 from snoek_server.settings import InvalidSettings
 from snoek_server.triton import config as triton
 
@@ -52,7 +53,8 @@ class ModelSettings(BaseModel):
 
 def settings_files(file: ModelFile) -> list[Path]:
     """The first of these that exists is read."""
-    return [file.path.with_suffix(".toml"), *(folder / "model.toml" for folder in file.folders)]
+    own = as_saved(file.path.parent, f"{file.path.stem}.toml")
+    return [own, *(as_saved(folder, "model.toml") for folder in file.folders)]
 
 
 def read_model_settings(file: ModelFile) -> ModelSettings:
@@ -64,10 +66,29 @@ def read_model_settings(file: ModelFile) -> ModelSettings:
     if (path := next(filter(os.path.isfile, settings_files(file)), None)) is None:
         return ModelSettings.model_validate(values)
     try:
-        own = tomllib.loads(path.read_text("utf-8-sig"))
-    except (OSError, ValueError) as error:
+        own = _in_lower_case(tomllib.loads(read_text(path)), ModelSettings)
+    except ValueError as error:
         raise InvalidSettings(f"Cannot read {path}: {error}.") from None
     return _checked(values | own, path)
+
+
+def _in_lower_case(values: dict[str, Any], table: type[BaseModel]) -> dict[str, Any]:
+    """Our own keys and choices. The names of tensors, files and classes keep their case."""
+    lowered = {}
+    for given, value in values.items():
+        if (key := given.lower()) in lowered:
+            raise ValueError(f"it gives {key!r} twice")
+        annotation = table.model_fields[key].annotation if key in table.model_fields else None
+        if isinstance(value, dict) and (inner := next(_tables(annotation), None)):
+            value = _in_lower_case(value, inner)
+        elif isinstance(value, str) and value.lower() in _choices(annotation):
+            value = value.lower()
+        lowered[key] = value
+    return lowered
+
+
+def _choices(annotation: Any) -> list[Any]:
+    return [choice for member in get_args(annotation) for choice in get_args(member)]
 
 
 def _checked(values: dict[str, Any], path: Path) -> ModelSettings:
@@ -96,7 +117,7 @@ def _unknown(place: list[str]) -> str:
     said = f"unknown key {'.'.join([*names, key])!r}"
     if names and key in ModelSettings.model_fields:
         return f"{said}. Move it above the first [table]."
-    if close := get_close_matches(key.lower(), known, 1):
+    if close := get_close_matches(key, known, 1):
         return f"{said}. Did you mean {close[0]!r}?"
     return f"{said}; the keys are {', '.join(known)}."
 

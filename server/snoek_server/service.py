@@ -65,6 +65,9 @@ class Service:
     def idle_since(self, model: ServedModel) -> float | None:
         return self._scheduler.idle_since(model)
 
+    def release(self, model: ServedModel) -> bool:
+        return self._scheduler.release(model)
+
     async def wake(self, name: str) -> None:
         """Before anything that needs a model's contract, in case it loads on use."""
         if not self._stopping:
@@ -76,7 +79,7 @@ class Service:
 
     @property
     def busy(self) -> bool:
-        return self._scheduler.busy or bool(self._parking.lines) or bool(self._parking.lines)
+        return self._scheduler.busy or bool(self._parking.lines)
 
     def server_ready(self) -> bool:
         return self.repository.ready and not self._stopping

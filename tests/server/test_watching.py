@@ -6,6 +6,7 @@ import subprocess
 from functools import partial
 
 import numpy as np
+import onnx
 import pytest
 import tritonclient.grpc as triton
 
@@ -52,6 +53,22 @@ def test_the_server_follows_its_folder(tmp_path):
         assert (live.added("gone"), live.index("gone"), live.added("out")) == (404, {}, 404)
         assert live.errors.count("Cannot load model 'add'") == 1
         assert live.stop() == 0
+
+
+def test_a_copy_that_pauses_between_two_files_never_mixes_them(tmp_path):
+    old = write_heavy(tmp_path / "add/1/model.onnx", 1, 4096, "weights")
+    new = write_heavy(tmp_path / ".new/model.onnx", 20, 4096, "weights")
+    graph = onnx.load(new, load_external_data=False)
+    graph.graph.node[-1].op_type = "ReduceMin"
+    with Live(tmp_path) as live:
+        old.write_bytes(graph.SerializeToString())
+        live.write("later", 1, 5)  # by when this is served, the server has seen both
+        until(lambda: live.added("later") == 5)
+        live.control("unload", "later")  # which waits for whatever else it is loading
+        assert live.added("add") == 1
+        shutil.copy(new.with_name("weights"), old.parent)
+        until(lambda: live.added("add") != 1)
+        assert live.added("add") == 19
 
 
 def test_one_file_is_followed_too_and_serves_on_while_it_is_away(tmp_path):

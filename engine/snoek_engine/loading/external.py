@@ -11,19 +11,22 @@ from snoek_engine.operators import Array
 
 
 class ExternalFiles:
-    """Reads only plain files inside one folder, and no more bytes than they hold."""
+    """Reads only plain files inside the model's folder, and no more bytes than they hold."""
 
-    def __init__(self, folder: Path | None) -> None:
-        self._folder = folder
+    def __init__(self, model: Path | None) -> None:
+        self._model = model
         self._read: dict[Hashable, Array] = {}  # tied weights name the same bytes
         self._bytes: Counter[Path] = Counter()
 
     def read(self, tensor: ir.ExternalTensor) -> Array:
         """A copy, because a mapping would follow later writes to the file."""
-        if self._folder is None:
+        if self._model is None:
             raise ValueError("load the model by its path, not as bytes")
-        path = (self._folder / tensor.location).resolve()
-        if not path.is_relative_to(self._folder.resolve()):
+        folder = self._model.parent.resolve()
+        path = (given := folder / tensor.location).resolve()
+        # In the Hugging Face cache, a model and its weights are links into one other folder.
+        linked = given.parent == folder and path.parent == self._model.resolve().parent
+        if not (path.is_relative_to(folder) or linked):
             raise ValueError("it is outside the model's folder")
         size, offset = path.stat().st_size, tensor.offset or 0
         if not path.is_file():

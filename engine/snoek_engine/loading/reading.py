@@ -27,11 +27,11 @@ logging.getLogger("onnx_ir.serde").setLevel(logging.ERROR)
 def read_model(source: str | os.PathLike[str] | bytes) -> ir.Model:
     """The model: sorted, without functions, and with every weight in memory."""
     if isinstance(source, bytes):
-        model, folder = _parse(source), None
+        model, path = _parse(source), None
     else:
         with _refusing("The file cannot be read"):
             data = Path(source).read_bytes()
-        model, folder = _parse(data), Path(source).absolute().parent
+        model, path = _parse(data), Path(source).absolute()
         del data  # the weights are about to be copied once more
     graph = model.graph
     for opsets in (graph.opset_imports, *(f.opset_imports for f in model.functions.values())):
@@ -47,7 +47,7 @@ def read_model(source: str | os.PathLike[str] | bytes) -> ir.Model:
         graph.sort()
     for node in graph.all_nodes():
         node.version = graph.opset_imports.get(node.domain)
-    _load_tensors(graph, ExternalFiles(folder))
+    _load_tensors(graph, ExternalFiles(path))
     return model
 
 

@@ -5,6 +5,7 @@ from snoek_proto import messages as pb
 from snoek_server.discovery import ModelFile
 from snoek_server.model_files import is_inside
 from snoek_server.model_settings import Classes, ModelSettings
+from snoek_server.saved_files import read_text
 from snoek_server.settings import InvalidSettings
 
 
@@ -38,10 +39,7 @@ def _read(file: ModelFile, classes: Classes) -> list[str]:
         return classes
     if not is_inside(classes) or (path := file.side_file(classes)) is None:
         raise InvalidSettings(f"The file of labels {classes!r} is not in the model's folder.")
-    try:
-        return path.read_text("utf-8-sig").rstrip("\n").split("\n")
-    except (OSError, ValueError) as error:
-        raise InvalidSettings(f"Cannot read {path}: {error}.") from None
+    return [line.strip() for line in read_text(path).rstrip().split("\n")]
 
 
 def _classes(output: TensorInfo, *, whole: bool) -> int | None:

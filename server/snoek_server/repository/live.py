@@ -9,7 +9,8 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field
 from enum import Enum, auto
 from functools import partial
-from typing import Any, Protocol, TypeVar
+from itertools import islice
+from typing import Any, NamedTuple, Protocol, TypeVar
 
 from snoek_proto import InvalidInput, NotFound, Unavailable
 from snoek_server.backends import Hardware
@@ -18,17 +19,25 @@ from snoek_server.python_models.calls import Calls
 from snoek_server.repository import loading
 from snoek_server.repository.plans import Plan, Version, make_plan
 from snoek_server.repository.served import ServedModel
+from snoek_server.repository.settling import REST_SECONDS, awaited
 from snoek_server.repository.stamps import Stamp, stamp_of, usual_files
-from snoek_server.repository.sweeping import Sweeper, sweep
+from snoek_server.repository.sweeping import Sweeper
 from snoek_server.settings import InvalidSettings
 from snoek_server.terminal import say
 
 T = TypeVar("T")
-Look = tuple[list[ModelFile], Stamp]
+
+
+class _Look(NamedTuple):
+    files: list[ModelFile]
+    seen: Stamp
+    awaited: Stamp
+
 
 ROOM_SECONDS = 10  # for which a load waits for other models to fall idle
 UNUSED_SECONDS = 1  # for which a new model is safe from eviction, until its first request
 _ROOM_PAUSE = 0.02
+_NAMES_SHOWN = 20
 
 _log = logging.getLogger(__name__)
 
@@ -41,6 +50,8 @@ class Host(Protocol):
     def changed(self, name: str, retired: list[ServedModel]) -> None: ...
 
     def idle_since(self, model: ServedModel) -> float | None: ...
+
+    def release(self, model: ServedModel) -> bool: ...
 
 
 class Asleep(Unavailable):
@@ -86,11 +97,11 @@ class Repository:
         self._most_bytes, self.lazy = most_bytes, lazy or most_bytes is not None
         self._entries = {name: self._new(name, files) for name, files in self._find().items()}
         self._first = set(self._entries.values())  # readiness waits for these alone
-        self._unsettled: dict[str, Look] = {}
+        self._unsettled: dict[str, tuple[_Look, float]] = {}  # and since when it looks so
         self._lock = asyncio.Lock()
         self._thread = ThreadPoolExecutor(1, "snoek-load")  # one, since each gets a heap of its own
         self._reading: Future[Any] | None = None
-        self._sweeper = Sweeper(lambda model: self.host.idle_since(model) is None)
+        self._sweeper = Sweeper(lambda model: self.host.release(model))
 
     @property
     def ready(self) -> bool:
@@ -173,10 +184,12 @@ class Repository:
         """Follow the files that are as they were at the last call. Says whether to call again."""
         async with self._lock:
             changed = await self._in_thread(self._changes)
-            before, self._unsettled = self._unsettled, changed
+            before, self._unsettled, now = self._unsettled, {}, time.monotonic()
             for name, look in changed.items():
-                if look == before.get(name):
-                    await self._follow(name, *look)
+                last, since = before.get(name, (None, now))
+                self._unsettled[name] = look, since if look == last else now
+                if look == last and (not look.awaited or now - since > REST_SECONDS):
+                    await self._follow(name, look.files, look.seen)
         return bool(changed)
 
     def close(self) -> bool:
@@ -189,10 +202,12 @@ class Repository:
         return _Entry(name, files, _State.ASLEEP if self.lazy else _State.LOADING)
 
     def _entry(self, name: str) -> _Entry:
-        if name not in self._entries:
+        if (entry := self._entries.get(name)) is None:
+            shown = sorted(islice(self._entries, _NAMES_SHOWN))
+            more = f" and {rest} more" if (rest := len(self._entries) - len(shown)) else ""
             # Triton's users match on the first four words.
-            raise NotFound(f"Request for unknown model {name!r}; the models are {self.names}.")
-        return self._entries[name]
+            raise NotFound(f"Request for unknown model {name!r}; the models are {shown}{more}.")
+        return entry
 
     def _find(self) -> dict[str, list[ModelFile]]:
         found = defaultdict(list)
@@ -200,14 +215,15 @@ class Repository:
             found[file.name].append(file)
         return found
 
-    def _changes(self) -> dict[str, Look]:
+    def _changes(self) -> dict[str, _Look]:
         found, changed = self._find(), {}
         for name in {*found, *self._entries}:
             entry, files = self._entries.get(name), found[name]
             known = entry.seen if entry else {}
-            look = files, stamp_of([*known, *(x for file in files for x in usual_files(file))])
-            if entry is None or look != (entry.files, entry.seen):
-                changed[name] = look
+            seen = stamp_of([*known, *(x for file in files for x in usual_files(file))])
+            if entry is None or (files, seen) != (entry.files, entry.seen):
+                served = entry.served.values() if entry else ()
+                changed[name] = _Look(files, seen, awaited(files, served))
         return changed
 
     async def _follow(self, name: str, files: list[ModelFile], seen: Stamp) -> None:
@@ -273,10 +289,11 @@ class Repository:
         self._serve(entry, {}, state)
 
     def _serve(self, entry: _Entry, served: dict[int, Version], state: _State) -> None:
-        before, entry.served, entry.state = entry.models, served, state
-        retired = [model for model in before if model not in entry.models]
-        self.host.changed(entry.name, retired)
-        self._sweeper.add(retired)
+        before, entry.served, entry.state = entry.served.values(), served, state
+        retired = {x.model: x for x in before if x.model and x.model not in entry.models}
+        self.host.changed(entry.name, list(retired))
+        for model, version in retired.items():
+            self._sweeper.add(model, 0 if version.file.is_python else version.size)
 
     async def _make_room(self, needy: _Entry, plan: Plan) -> None:
         """Put the models that have been idle for longest to sleep."""
@@ -299,8 +316,7 @@ class Repository:
                     f"There is no room for model {needy.name!r}: models may have {limit} bytes, "
                     "and those that are loaded are busy. Try again later."
                 )
-        if self._sweeper.retired:
-            sweep()  # before the next takes its place
+        self._sweeper.sweep()  # before the next takes its place
 
     def _idle_since(self, entry: _Entry) -> float | None:
         times = [self.host.idle_since(model) for model in entry.models]

@@ -6,14 +6,16 @@ from collections import Counter
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
+from pathlib import Path
 
 from snoek_proto import SnoekError
 from snoek_server.discovery import ModelFile
-from snoek_server.model_files import external_weights
+from snoek_server.model_files import SIDE_FILES, external_weights
 from snoek_server.model_settings import read_model_settings
 from snoek_server.repository.served import ServedModel
 from snoek_server.repository.stamps import Stamp, is_current, stamp_of, usual_files
 from snoek_server.repository.sweeping import set_aside
+from snoek_server.saved_files import as_saved
 from snoek_server.settings import InvalidSettings
 
 PROCESS_BYTES = 64 * 2**20  # about what a Python model's process takes with numpy alone
@@ -26,6 +28,7 @@ class Version:
     file: ModelFile
     stamp: Stamp  # taken before the files were read
     size: int = 0  # in bytes, as its files tell
+    parts: list[Path] = field(default_factory=list)  # the files that an export writes together
     model: ServedModel | None = None
     problem: str = ""
 
@@ -52,7 +55,8 @@ class Plan:
                 _load(version, load)
                 if old and version is self.wanted[-1]:
                     _refuse_losses(version, old)
-                set_aside()
+                if version.model:
+                    set_aside()
 
     def result(self, served: Mapping[int, Version]) -> dict[int, Version]:
         """A version that fails keeps its good copy, and none leaves unless the highest is good."""
@@ -107,13 +111,15 @@ def _measure(version: Version) -> None:
     """Add the files that only reading can tell of."""
     file = version.file
     settings = read_model_settings(file)
-    labels = [folder / name for folder in file.folders for name in settings.label_files]
+    labels = [as_saved(folder, name) for folder in file.folders for name in settings.label_files]
     version.stamp |= stamp_of(labels)
     if file.is_python:
         version.size = PROCESS_BYTES * (settings.workers or 1)
         return
     weights = stamp_of(file.path.parent / name for name in external_weights(file.path))
     version.stamp |= weights
+    beside = [as_saved(file.path.absolute().parent, name) for name in SIDE_FILES]
+    version.parts = [x for x in (file.path, *weights, *beside) if version.stamp.get(x)]
     version.size = sum(x[2] for x in (version.stamp[file.path], *weights.values()) if x)
 
 

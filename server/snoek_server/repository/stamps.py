@@ -7,6 +7,7 @@ from pathlib import Path
 from snoek_server.discovery import ModelFile
 from snoek_server.model_files import MODULE_FILES, SIDE_FILES
 from snoek_server.model_settings import settings_files
+from snoek_server.saved_files import as_saved
 
 Stamp = dict[Path, tuple[int, int, int, int] | None]  # None for a file that is not there
 
@@ -29,9 +30,9 @@ def usual_files(file: ModelFile) -> Iterator[Path]:
     yield file.path
     yield from settings_files(file)
     for folder in file.folders:
-        yield from (folder / name for name in (*SIDE_FILES, "config.pbtxt"))
+        yield from (as_saved(folder, name) for name in (*SIDE_FILES, "config.pbtxt"))
         with suppress(OSError):
-            if (folder / "modules.json").exists():
+            if as_saved(folder, "modules.json").exists():
                 yield from folder.glob(MODULE_FILES)
     if file.is_python:
         for pattern in ("*.py", "*/*.py"):

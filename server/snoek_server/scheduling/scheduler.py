@@ -44,6 +44,13 @@ class Scheduler:
             return 0
         return queue.last_used if queue.empty and not queue.runs else None
 
+    def release(self, model: ServedModel) -> bool:
+        """Part a retired model's queue from its share, which holds it, unless it has work."""
+        idle = self.idle_since(model) is not None
+        if idle and model in self._retired and (queue := self._retired[model]()):
+            queue.share = None
+        return idle
+
     def run_stack(
         self, queue: Queue, first: Request, stacked: Mapping[str, Array]
     ) -> Outputs | None:

@@ -1,5 +1,6 @@
 """Read a config.pbtxt, and say what it means in our settings."""
 
+import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -7,11 +8,19 @@ from typing import Any
 from google.protobuf import text_format
 
 from snoek_proto import messages as pb
+from snoek_server.saved_files import read_text
 from snoek_server.settings import InvalidSettings
 
 FILE_NAME = "config.pbtxt"
 
 _ONNX = {"platform": ("", "onnxruntime_onnx", "onnx_onnxv1"), "backend": ("", "onnxruntime")}
+
+# Comments and strings come first, so that the words in them are passed over.
+_WORD = re.compile(
+    r"""\#.*|"(?:\\.|[^"\\\n])*"|'(?:\\.|[^'\\\n])*'"""
+    r"|\b(?P<field>[a-z]\w*)(?=\s*[:{\[<])|\b(?P<constant>[a-z]\w*)",
+    re.IGNORECASE,
+)
 
 # To ignore any of these would answer another question than Triton does.
 _REFUSED = (
@@ -37,9 +46,16 @@ _REFUSED = (
 
 def parse(path: Path) -> pb.ModelConfig:
     try:
-        return text_format.Parse(path.read_text("utf-8-sig"), pb.ModelConfig())
-    except (OSError, ValueError, text_format.ParseError) as error:
+        return text_format.Parse(_WORD.sub(_in_its_case, read_text(path)), pb.ModelConfig())
+    except (ValueError, text_format.ParseError) as error:
         raise InvalidSettings(f"Cannot read {path}: {str(error).rstrip('.')}.") from None
+
+
+def _in_its_case(word: re.Match[str]) -> str:
+    """The schema's fields are in lower case, and its constants in upper."""
+    if word["field"] or word[0].lower() in ("true", "false", "t", "f"):
+        return word[0].lower()
+    return word[0].upper() if word["constant"] else word[0]
 
 
 def read(path: Path) -> pb.ModelConfig:
@@ -52,7 +68,7 @@ def read(path: Path) -> pb.ModelConfig:
 
 def _problems(config: pb.ModelConfig) -> Iterator[str]:
     for field, accepted in _ONNX.items():
-        if (value := getattr(config, field)) not in accepted:
+        if (value := getattr(config, field)).lower() not in accepted:
             yield f"{field} {value!r}"
     used = set(_fields(config))
     yield from (field for field in _REFUSED if field in used)
