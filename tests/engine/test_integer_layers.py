@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+from snoek_engine import InvalidInput
 from tests.engine.graphs import assert_close, check_native, model_of, normal, watching, worker_of
 from tests.engine.test_kernels import EDGES, listed, random_window
 
@@ -39,6 +40,7 @@ def check_exact(nodes, inputs, constants, **options):
 
 
 SUMS = "i = MatMulInteger (x, w, z, wz) y = Cast <to = 1> (i)"
+CONVOLVED = SUMS.replace("MatMul", "Conv")
 
 
 @pytest.mark.parametrize("seed", range(80))
@@ -173,3 +175,32 @@ def test_definitions_get_the_weights_back_when_a_kernel_declines(kind):
         got = worker_of(model).execute_and_wait(inputs)
     assert "IntegerLayer" in seen.host
     assert_close(got, worker_of(model, "reference").execute_and_wait(inputs), 0)
+
+
+MISFITS = {
+    "another depth": (SUMS, (3, 8), (9, 4)),
+    "other channels": (CONVOLVED, (1, 3, 5, 5), (4, 2, 3, 3)),
+    "a window larger than the image": (CONVOLVED, (1, 2, 2, 5), (4, 2, 3, 3)),
+    "a window far larger": (CONVOLVED, (1, 2, 1, 1), (4, 2, 3, 3)),
+    "a depthwise one too large": (
+        CONVOLVED.replace("r (", "r <group = 4> ("),
+        (1, 4, 2, 5),
+        (4, 1, 3, 3),
+    ),
+    "a pool too large": ("y = MaxPool <kernel_shape = [3, 3]> (x)", (1, 2, 2, 5), (1, 1)),
+    "no images": (CONVOLVED, (0, 2, 5, 5), (4, 2, 3, 3)),
+}
+
+
+@pytest.mark.parametrize(("nodes", "shape", "weights"), MISFITS.values(), ids=MISFITS)
+def test_shapes_that_do_not_fit_end_as_in_the_definition(nodes, shape, weights):
+    inputs, constants = operands(np.random.default_rng(0), shape, weights, 4)
+
+    def outcome(backend):
+        try:
+            worker = worker_of(model_of(nodes, inputs, constants), backend)
+            return worker.execute_and_wait(inputs)["y"].shape
+        except InvalidInput:
+            return "refused"
+
+    assert outcome("cpu") == outcome("reference")

@@ -124,11 +124,11 @@ def _rounding(node: ir.Node) -> ir.Value | None:
         return None
     (scale, zero), to = terms, attributes(node)["to"]
     name, given = attributes(layer)["activation"] or Activation("Clip", {})
-    operands = _scaled(layer, np.float32([1]) / np.float32(scale))
+    operands = _scaled(layer, np.ones(1, np.float32) / scale)
     if name not in ("Clip", "Relu") or not operands:
         return None
     ends = given.get("min", 0 if name == "Relu" else -np.inf), given.get("max", np.inf)
-    low, high = np.clip(np.float32(ends) / np.float32(scale), *np.subtract(LIMITS[to], zero))
+    low, high = np.clip(np.array(ends, np.float32) / scale, *np.subtract(LIMITS[to], zero))
     clip = Activation("Clip", {"min": float(low), "max": float(high)})
     return remake(node, layer, operands, activation=clip, rounding=Rounding(to, zero))
 

@@ -165,6 +165,8 @@ class _Reader:
         if not zero or result.dtype not in LIMITS or result.is_graph_output():
             return None
         factors = before * steps / after
+        if not np.isfinite(factors).all():
+            return None
         levels = self._product(node, x, w, x_zero, w_zero, factors, bias * factors)
         return levels and _encode(node, levels, new_constant(1), zero)
 
@@ -175,7 +177,8 @@ class _Reader:
         w: ir.Value,
         x_zero: ir.Value | None,
         w_zero: ir.Value | None,
-        *affine: Array,
+        scales: Array | float = 1,
+        bias: Array | float = 0,
     ) -> ir.Value | None:
         zero, weights = self._scalar(x_zero), constant(w)
         if not zero or x.dtype not in LIMITS or w.dtype not in LIMITS:
@@ -183,12 +186,14 @@ class _Reader:
         zeros = _per_channel(w_zero, _channels(node, w))
         if weights is not None and zeros is not None and _suits(node, weights):
             channels = -1, *[1] * (weights.ndim - 1 if weights.ndim > 2 else 0)
-            return _layer(node, x, zero, weights - np.int16(zeros.reshape(channels)), *affine)
+            return _layer(
+                node, x, zero, weights - zeros.reshape(channels).astype(np.int16), scales, bias
+            )
         if "Conv" in node.op_type or not (other := self._scalar(w_zero)):
             return None
         # Levels and their products are exact in float32, and their sums round only beyond 2^24.
         sums = shaped(node, "MatMul", _decode(node, x, zero), _decode(node, w, other))
-        return shaped(node, "Mul", sums, new_constant(affine[0].squeeze())) if affine else sums
+        return shaped(node, "Mul", sums, new_constant(np.squeeze(scales)))
 
     def _scalar(self, value: ir.Value | None) -> ir.Value | None:
         """What holds for a whole tensor, as a float. A zero point that is left out is 0."""
