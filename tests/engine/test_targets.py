@@ -12,6 +12,10 @@ from snoek_engine.backends.cpu.families import FAMILIES
 from snoek_engine.backends.cpu.target import INSTRUCTION_SETS, TARGET, Target
 
 KERNEL_TESTS = [Path(__file__).with_name(f"test_{x}.py") for x in ("kernels", "paired")]
+KERNEL_TESTS += [
+    f"{Path(__file__).parent}/test_integer_layers.py::test_{x}_are_exact"
+    for x in ("products", "convolutions")
+]
 
 
 @pytest.mark.parametrize("simd", [name for name in INSTRUCTION_SETS if name != TARGET.name])
