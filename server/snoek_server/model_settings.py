@@ -34,7 +34,7 @@ class ModelSettings(BaseModel):
     window_ms: Duration = 0
     priority: PositiveInt = 5
     timeout_ms: Duration = 0
-    max_queue_size: PositiveInt = 1024
+    max_queue_size: PositiveInt = 16_384  # a place for each of a crowd of connections
     max_queue_bytes: PositiveInt = 256 * 2**20
     max_queue_seconds: Duration = 30
     max_run_seconds: Annotated[Duration, Field(gt=0, le=86_400)] = 60  # of a Python model

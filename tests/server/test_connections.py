@@ -23,7 +23,7 @@ from geventhttpclient.response import HTTPParseError
 
 from snoek_client import Client
 from snoek_proto import Unavailable
-from snoek_proto.grpc_codec import SERVICE, SNOEK_SERVICE
+from snoek_proto.grpc_codec import SERVICE, SNOEK_SERVICE, encode_request
 from snoek_server.settings import InvalidSettings, Settings
 from snoek_server.tls import read_tls
 from tests.server.harness import PATIENCE, Server, environment
@@ -297,7 +297,7 @@ def test_requests_are_not_read_faster_than_they_are_answered(plain):
 
 
 def test_a_crowd_is_not_held_to_the_usual_limits(tmp_path):
-    """Those on open files, and on the gRPC calls that wait to be accepted."""
+    """Those on open files, on the gRPC calls that wait to be accepted, and on a queue."""
     limits = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (128, limits[1]))
     try:
@@ -309,10 +309,11 @@ def test_a_crowd_is_not_held_to_the_usual_limits(tmp_path):
             connection.sendall(message(INFER, BODY))
             assert connection.recv(12) == b"HTTP/1.1 200"
         channel = stack.enter_context(grpc.insecure_channel(server.grpc_address))
-        live = channel.unary_unary(f"/{SERVICE}/ServerLive")
-        assert live(b"")
+        assert channel.unary_unary(f"/{SERVICE}/ServerLive")(b"")
+        infer = channel.unary_unary(f"/{SERVICE}/ModelInfer").future
+        wire = encode_request("late", "", {"x": floats(1)}).SerializeToString()
         server.process.send_signal(signal.SIGSTOP)
-        calls = [live.future(b"") for _ in range(2000)]
+        calls = [infer(wire) for _ in range(2000)]
         server.process.send_signal(signal.SIGCONT)
         assert {call.code() for call in calls} == {grpc.StatusCode.OK}
 
