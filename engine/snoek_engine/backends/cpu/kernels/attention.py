@@ -123,11 +123,11 @@ def _exponentials(p: Attention, scores: int, peak: float) -> float:
         store(scores, i, x)
         sums += x
     inverse: float = float32(1) / total(sums)
-    if inverse == inverse or not p.zero_nan:
-        return inverse
-    for i in range(0, p.keys, WIDTH):
-        store(scores, i, splat(0, WIDTH))
-    return float32(0)
+    if p.zero_nan and math.isnan(inverse):
+        inverse = float32(0)
+        for i in range(0, p.keys, WIDTH):
+            store(scores, i, splat(0, WIDTH))
+    return inverse
 
 
 @shared
