@@ -5,6 +5,7 @@ import pytest
 
 from snoek_engine import WorkerConfig, backends, create_worker, load_model
 from snoek_engine.backends.cpu import target
+from snoek_engine.backends.cpu.lowering import shorts
 from tests.engine.graphs import assert_close, model_of, normal, run_guarded, watching, worker_of
 from tests.engine.test_kernels import EDGES, random_window
 
@@ -15,6 +16,7 @@ DENSE = "y = MatMul (x, w)"
 def gains(monkeypatch):
     """The kernels run anywhere, even where they would not be chosen."""
     monkeypatch.setattr(target, "SHORTS_GAIN", True)
+    monkeypatch.setattr(shorts, "LEAST_WEIGHTS", 0)
 
 
 @pytest.fixture

@@ -11,7 +11,7 @@ from snoek_engine.backends.cpu.tape import Tape
 from snoek_engine.backends.cpu.target import STRIP
 from snoek_engine.operators import Array
 
-LEAST_DEPTH, LEAST_COLUMNS = 64, 64  # smaller products do not repay rounding their rows
+LEAST_SIDE, LEAST_WEIGHTS = 64, 128 * 128  # smaller products do not repay rounding their rows
 LEAST_SIZE, MOST_SIZE = 2.0**-40, 2.0**40  # of the largest weight
 
 
@@ -59,7 +59,6 @@ class ShortWeights:
 
 
 def short_weights(matrix: Array, weights: Weights) -> ShortWeights | None:
-    depth, columns = matrix.shape
-    suits = depth >= LEAST_DEPTH and columns >= LEAST_COLUMNS
+    suits = min(matrix.shape) >= LEAST_SIDE and matrix.size >= LEAST_WEIGHTS
     usual = suits and LEAST_SIZE < np.abs(matrix).max() < MOST_SIZE  # and so not NaN
     return ShortWeights(matrix, weights) if usual else None
