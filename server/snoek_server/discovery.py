@@ -123,9 +123,11 @@ def _as_on_the_hub(folder: Path) -> list[ModelFile]:
 
 def _versions(folder: Path) -> list[ModelFile]:
     name, config = folder.name, as_saved(folder, triton.FILE_NAME)
-    file_name = ""
+    file_name, refused = "", False
     with suppress(InvalidSettings):  # loading it will say what is wrong
-        file_name = triton.parse(config).default_model_filename if config.exists() else ""
+        if config.exists():
+            parsed = triton.parse(config)
+            file_name, refused = parsed.default_model_filename, any(triton.problems_of(parsed))
     found = []
     for entry in _entries(folder):
         if _VERSION.fullmatch(entry.name) and entry.is_dir():
@@ -140,6 +142,8 @@ def _versions(folder: Path) -> list[ModelFile]:
                 path = _opened(as_saved(entry, Path(file_name or "model.onnx").name))
                 files = [ModelFile(name, int(entry.name), path)]
             found += files
+    if refused and not found:  # an ensemble's folder for a version is empty, and git drops those
+        return [ModelFile(name, 1, folder / "1/model.onnx")]
     return found
 
 

@@ -50,7 +50,8 @@ def routes(service: Service) -> APIRouter:
     async def metrics(http: Request) -> Response:
         """For Prometheus. `?triton=false` leaves Triton's names out."""
         triton = http.query_params.get("triton", "").lower() not in ("false", "0")
-        scrape = _Scrape([*map(_Model.of, service.queues())], service.server_ready(), triton)
+        models = [*map(_Model.of, service.queues())]
+        scrape = _Scrape(models, service.server_ready(), service.repository.failures, triton)
         # With hundreds of models, the writing would hold requests up.
         return Response(await asyncio.to_thread(generate_latest, scrape), media_type=_TEXT_FORMAT)
 
@@ -61,6 +62,7 @@ def routes(service: Service) -> APIRouter:
 class _Scrape(Collector):
     models: list[_Model]
     ready: bool
+    failed: int
     triton: bool
 
     def collect(self) -> Iterator[Metric]:
@@ -71,6 +73,7 @@ class _Scrape(Collector):
 
     def _own(self) -> Iterator[Metric]:
         yield GaugeMetricFamily("snoek_ready", "1 while the server is ready.", self.ready)
+        yield GaugeMetricFamily("snoek_failed_models", "Models that failed to load.", self.failed)
         errors = CounterMetricFamily("snoek_errors", "Errors sent to callers.", labels=["code"])
         for code, count in failures.SENT.items():
             errors.add_metric([code.name], count)

@@ -3,7 +3,7 @@
 import copy
 import math
 import re
-from collections.abc import Iterable
+from collections.abc import Collection
 from typing import Any
 from urllib.parse import quote
 
@@ -22,7 +22,9 @@ Schema = dict[str, Any]
 # A browser cannot show more. The plain form comes on top of the standard one, so it stops sooner.
 _MAX_EXAMPLE_VALUES = 2**20
 _MAX_PLAIN_EXAMPLE_VALUES = 2**14
+_MAX_VALUES_OF_ALL = 2**21  # of which each model has an equal part
 
+_PARAMETERS = Options.model_json_schema()["properties"]
 _TEXT = {"type": "string"}
 _RAW_IMAGE = {
     f"image/{kind}": {"schema": {"type": "string", "format": "binary"}}
@@ -30,7 +32,7 @@ _RAW_IMAGE = {
 }
 
 
-def describe(routes: Schema, models: Iterable[ServedModel]) -> Schema:
+def describe(routes: Schema, models: Collection[ServedModel]) -> Schema:
     paths = copy.deepcopy(routes["paths"])
     for path, operations in paths.items():
         for operation in operations.values():
@@ -38,15 +40,17 @@ def describe(routes: Schema, models: Iterable[ServedModel]) -> Schema:
     own = {}
     for model in models:
         name = quote(model.name, safe="", errors="replace")
+        examples = _examples(model, min(_MAX_EXAMPLE_VALUES, _MAX_VALUES_OF_ALL // len(models)))
+        body = _json(_request(model), examples=examples)
+        if model.media.image:
+            body["content"] |= _RAW_IMAGE
         for verb in ("infer", "submit"):
             operation = dict(paths[f"/v2/models/{{name}}/{verb}"]["post"])
             del operation["operationId"]
             # Names go where Swagger UI shows text as it is, and so never in a description.
             operation["tags"] = [f"{model.name}, version {model.version}"]
             operation["parameters"] = [x for x in operation["parameters"] if x["in"] != "path"]
-            operation["requestBody"] = _json(_request(model), examples=_examples(model))
-            if model.media.image:
-                operation["requestBody"]["content"] |= _RAW_IMAGE
+            operation["requestBody"] = body
             own[f"/v2/models/{name}/versions/{model.version}/{verb}"] = {"post": operation}
     return {**routes, "paths": own | paths}
 
@@ -113,7 +117,7 @@ def _request(model: ServedModel | None) -> Schema:
             "outputs": _list(
                 {"anyOf": [output, _object({"name": output, "parameters": wishes}, "name")]}
             ),
-            "parameters": _object(Options.model_json_schema()["properties"]),
+            "parameters": _object(_PARAMETERS),
         },
         "inputs",
     )
@@ -154,10 +158,10 @@ def _element(datatype: DataType) -> Schema:
     return {"type": {DataType.BOOL: "boolean", DataType.BYTES: "string"}.get(datatype, "number")}
 
 
-def _examples(model: ServedModel) -> Schema:
+def _examples(model: ServedModel, most_values: int) -> Schema:
     """The smallest input of the contract, filled with zeros."""
     count = sum(math.prod(info.smallest_shape) for info in model.inputs)
-    if count > _MAX_EXAMPLE_VALUES:
+    if count > most_values:
         return {}
     standard, plain = [], {}
     for info in model.inputs:

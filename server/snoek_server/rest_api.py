@@ -6,7 +6,7 @@ from typing import TypeVar
 
 from fastapi import APIRouter, FastAPI, Request, Response
 from fastapi.responses import JSONResponse
-from fastapi_offline import FastAPIOffline
+from fastapi.staticfiles import StaticFiles
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 from starlette.types import ASGIApp, Receive, Scope, Send
@@ -25,18 +25,21 @@ T = TypeVar("T")
 
 
 def create_app(service: Service, bodies: Bodies) -> FastAPI:
-    app = FastAPIOffline(
+    app = FastAPI(
         title="Snoek",
         version=service.server_metadata()["version"],
-        docs_url=None,
-        redoc_url=None,
-        static_url="/docs/static",
+        openapi_url=None,
         redirect_slashes=False,
     )
+    app.mount("/docs/static", StaticFiles(packages=[("fastapi_offline", "static")]))
     app.add_middleware(_report_failures)
     app.exception_handler(HTTPException)(_report_bad_route)
-    routes = app.openapi
-    app.openapi = lambda: openapi.describe(routes(), service.models())  # type: ignore[method-assign]
+
+    @app.get("/openapi.json", include_in_schema=False)
+    async def description() -> Response:
+        routes, models = app.openapi(), service.models()
+        # With hundreds of models, the writing would hold requests up.
+        return await asyncio.to_thread(lambda: JSONResponse(openapi.describe(routes, models)))
 
     @app.get("/v2", tags=["server"])
     async def server_metadata() -> Response:

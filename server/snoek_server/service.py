@@ -265,7 +265,7 @@ class Service:
                 request = _classifying(model, request, options.classification)
             if request.outputs:
                 _check_outputs(model, request)
-            if options.sequence_id:
+            if options.sequence_id and not model.ignores_sequences:
                 size = size_of(request.inputs.values())
                 return Step(
                     queue.admit(request, size, options, patience, promised), request, options

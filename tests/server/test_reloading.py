@@ -4,6 +4,7 @@ import shutil
 import sys
 from functools import partial
 
+import psutil
 import pytest
 import tritonclient.grpc
 import tritonclient.http
@@ -66,6 +67,9 @@ def test_bad_models_do_not_stop_the_others(live):
             assert live.folder.name not in text
     assert str(live.folder / "bad/1/model.onnx") in live.errors
     assert not (live.folder / "ran").exists()
+    assert (
+        f"snoek_failed_models {3 + (sys.platform == 'linux')}.0" in live.http.get("/metrics").text
+    )
 
 
 def test_versions_change_under_traffic_and_a_damaged_file_changes_nothing(live):
@@ -234,6 +238,19 @@ def test_settings_choose_the_backend_and_name_the_classes(live):
     }.items():
         settings.write_text(text)
         assert reason in refusal(live.control("load", "set"), 400)
+
+
+def test_many_models_share_their_threads_and_the_room_for_examples(live):
+    before = psutil.Process(live.process.pid).num_threads()
+    wide = "g (float[N, 150000] x) => (float[N, 150000] y) { y = Identity(x) }"
+    for number in range(20):
+        live.write(name := f"one of {number}", 1, number)
+        write_model(live.folder / f"wide {number}.onnx", wide)
+        live.load(name)
+        live.load(f"wide {number}")
+        assert live.added(name) == number
+    assert psutil.Process(live.process.pid).num_threads() < before + 10
+    assert len(live.http.get("/openapi.json").content) < 2**20
 
 
 SIZE = 8 * 2**20

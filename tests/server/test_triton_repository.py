@@ -97,7 +97,9 @@ def served(tmp_path_factory):
     for name, policy in policies.items():
         for version in (1, 9, 10):
             write(folder / name, policy, ECHO, f"{version}/model.onnx")
-    (folder / "pipeline/1").mkdir(parents=True)
+    write(folder / "stateless", "sequence_batching { direct {} }")
+    write(folder / "intel", 'backend: "openvino" default_model_filename: "model.onnx"')
+    (folder / "pipeline").mkdir()
     (folder / "pipeline/config.pbtxt").write_text('platform: "ensemble" ensemble_scheduling {}')
     with Server(folder, "--threads", "2") as server:
         yield server
@@ -158,6 +160,12 @@ def test_implicit_state_is_kept_and_shown_only_if_listed(served):
     )
     second = post(served, "stateful", "infer", {"x": floats([7])}, sequence_id=3)
     assert [data(first), data(second)] == [{"s_next": [5]}, {"s_next": [12]}]
+    assert [x["name"] for x in served.http.get("/v2/models/stateful").json()["inputs"]] == ["x"]
+
+
+@pytest.mark.parametrize(("name", "parameters"), [("stateless", {"sequence_id": 3}), ("intel", {})])
+def test_what_changes_no_answer_is_served(served, name, parameters):
+    assert data(post(served, name, "infer", {"x": floats([1, 2])}, **parameters)) == {"y": [1, 2]}
 
 
 def test_one_instance_runs_one_request_and_leaves_the_other_thread_free(served):

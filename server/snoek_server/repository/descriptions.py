@@ -12,11 +12,12 @@ Description = dict[str, Any]
 
 
 def metadata(model: ServedModel, versions: list[str]) -> Description:
+    implicit = {x.input_name for x in model.triton.sequence_batching.state} if model.triton else ()
     return {
         "name": model.name,
         "versions": versions,
         "platform": _platform(model),
-        "inputs": _tensor_metadata(model.inputs),
+        "inputs": [x for x in _tensor_metadata(model.inputs) if x["name"] not in implicit],
         "outputs": _tensor_metadata(model.outputs),
     }
 

@@ -110,6 +110,11 @@ class Repository:
         return not self._first
 
     @property
+    def failures(self) -> int:
+        """The models whose last load failed, whether or not an older copy serves."""
+        return sum(bool(entry.failed) for entry in self._entries.values())
+
+    @property
     def names(self) -> list[str]:
         return sorted(self._entries)
 

@@ -37,6 +37,11 @@ class ServedModel:
     triton: pb.ModelConfig | None = None  # its config.pbtxt
     hidden: frozenset[str] = frozenset()  # outputs that only feed the state
 
+    @property
+    def ignores_sequences(self) -> bool:
+        """Triton's clients send their ids to any model with `sequence_batching`."""
+        return not self.state and bool(self.triton and self.triton.HasField("sequence_batching"))
+
     def request(
         self, inputs: Mapping[str, Array], options: Options, outputs: Collection[str] = ()
     ) -> Request:

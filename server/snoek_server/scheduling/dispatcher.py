@@ -8,6 +8,7 @@ A run that is briefer than a hop to a thread takes its turn like any other, but 
 
 import asyncio
 import math
+import sys
 import time
 from collections import deque
 from collections.abc import Mapping, Sequence
@@ -31,7 +32,6 @@ class Share:
     """A model's part of the threads."""
 
     queue: Queue
-    executor: ThreadPoolExecutor
     spent: float = 0.0  # thread-seconds
     paused: deque[Run] = field(default_factory=deque)
 
@@ -42,6 +42,8 @@ class Share:
 class Dispatcher:
     def __init__(self, threads: int) -> None:
         self._threads = threads
+        # It starts a thread only if none is idle. There is no bound, as a paused run keeps its own.
+        self._executor = ThreadPoolExecutor(sys.maxsize, "snoek-run")
         # A share lives as long as its queue, which holds it: a retired model's may still be used.
         self._shares: WeakSet[Share] = WeakSet()
         self._wanting: dict[Share, None] = {}  # those that have work and may lack a thread for it
@@ -58,7 +60,7 @@ class Dispatcher:
     def wake(self, queue: Queue) -> None:
         """The queue has a new job. All that come in one turn of the loop can share a batch."""
         if queue.share is None:
-            queue.share = Share(queue, ThreadPoolExecutor(self._threads, "snoek-run"))
+            queue.share = Share(queue)
             self._shares.add(queue.share)
         if not self._woken:
             asyncio.get_running_loop().call_soon(self._dispatch_woken)
@@ -92,7 +94,7 @@ class Dispatcher:
             run.abandon()
         for share in shares:
             share.queue.cancel_all()
-            share.executor.shutdown()
+        self._executor.shutdown()
 
     def _dispatch_woken(self) -> None:
         self._count_time()
@@ -158,7 +160,7 @@ class Dispatcher:
             self._running[run := Run(jobs, self._paused)] = share
             share.queue.runs += 1
             loop, pool = asyncio.get_running_loop(), share.queue.model.pool
-            share.executor.submit(
+            self._executor.submit(
                 lambda: loop.call_soon_threadsafe(self._ended, run, share, run.compute(pool))
             )
 

@@ -61,14 +61,15 @@ def _in_its_case(word: re.Match[str]) -> str:
 def read(path: Path) -> pb.ModelConfig:
     """Refuses what Snoek cannot honour."""
     config = parse(path)
-    if problems := list(_problems(config)):
+    if problems := list(problems_of(config)):
         raise InvalidSettings(f"{path}: Snoek does not support {', '.join(problems)}.")
     return config
 
 
-def _problems(config: pb.ModelConfig) -> Iterator[str]:
+def problems_of(config: pb.ModelConfig) -> Iterator[str]:
+    on_openvino = ["openvino"] * config.default_model_filename.lower().endswith(".onnx")
     for field, accepted in _ONNX.items():
-        if (value := getattr(config, field)).lower() not in accepted:
+        if (value := getattr(config, field)).lower() not in (*accepted, *on_openvino):
             yield f"{field} {value!r}"
     used = set(_fields(config))
     yield from (field for field in _REFUSED if field in used)
