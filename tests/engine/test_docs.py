@@ -42,7 +42,9 @@ def test_the_map_has_every_member_of_the_five_pages():
 def test_links_between_pages_lead_somewhere():
     for page in [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")]:
         for name, anchor in re.findall(r"\]\(([\w./-]*)#?([\w-]*)\)", page.read_text()):
-            text = (page.parent / name if name else page).read_text().lower()
+            target = page.parent / name if name else page
+            assert target.exists(), (page.name, name)
+            text = target.read_text().lower() if anchor else ""
             headings = re.findall(r"^#+ (.*)", text, re.M)
             anchors = {re.sub(r"[^\w -]", "", heading).replace(" ", "-") for heading in headings}
             assert not anchor or anchor in anchors, (page.name, name, anchor)
