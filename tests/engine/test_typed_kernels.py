@@ -10,9 +10,11 @@ from tests.engine.graphs import check_native, ints, model_of, normal, worker_of
 TYPES = ["bool", "uint8", "int32", "int64", "float32", "float64"]
 SHAPES = [
     [(), ()],
-    [(700,), (1,)],
+    [(2500,), (1,)],
     [(5, 1, 3), (4, 1)],
     [(2, 300, 2), (300, 2)],
+    [(2100, 3), (2100, 1)],
+    [(3, 2100), (3, 1)],
     [(2, 1, 3, 1), (1, 9, 1, 10)],
 ]
 

@@ -5,7 +5,8 @@ from typing import NamedTuple
 
 from snoek_engine.backends.cpu.calls import Address, Matrix, Nest
 
-RUN = 256  # values that an Apply takes through scratch memory at once
+RUN = 1024  # values that an Apply or a Choose takes at once
+SCRATCH = 8 * RUN  # float32 values: four runs of the widest type, for operands that have gaps
 
 
 class Kind(IntEnum):
@@ -41,7 +42,7 @@ class Grid(NamedTuple):
 
 
 class Apply(NamedTuple):
-    """Computes in int64 or float64, whichever holds the operands."""
+    """An operation on two operands of one kind, or a cast of the first."""
 
     operation: int
     target_kind: int

@@ -16,7 +16,11 @@ from snoek_engine.backends.cpu.calls.typed import (
     Require,
 )
 from snoek_engine.backends.cpu.kernels.language import inline, shared
-from snoek_engine.backends.cpu.kernels.memory import read, select, write
+from snoek_engine.backends.cpu.kernels.memory import copy_bytes, read, select, write
+
+Run = tuple[int, int, int]  # a row, its first column, and how many
+
+RUN_BYTES = 8 * RUN
 
 
 @inline
@@ -35,141 +39,213 @@ def _cell(matrix: Matrix, row: int, column: int, size: int) -> int:
 
 
 @inline
-def _move(source: int, step: int, old: Any, target: int, stride: int, new: Any, count: int) -> None:
-    """Convert a run of values. The loops that LLVM can vectorise stand apart."""
-    if step == 1 and stride == 1:
-        for i in range(count):
-            write(target, i, new(read(source, i, old)))
-    elif step == 0 and stride == 1:
-        value = new(read(source, 0, old))
+def _move(source: int, step: int, target: int, stride: int, count: int, kind: Any) -> None:
+    if step == 0 and stride == 1:  # apart, so that LLVM vectorises it
+        value = read(source, 0, kind)
         for i in range(count):
             write(target, i, value)
     else:
         for i in range(count):
-            write(target, i * stride, new(read(source, i * step, old)))
+            write(target, i * stride, read(source, i * step, kind))
 
 
 @shared
-def _widen(kind: int, source: int, step: int, wide: int, count: int) -> None:
-    if kind <= Kind.UINT8:
-        _move(source, step, uint8, wide, 1, int64, count)
-        for i in range(count if kind == Kind.BOOL else 0):
-            write(wide, i, int64(read(wide, i, int64) != 0))
-    elif kind == Kind.INT32:
-        _move(source, step, int32, wide, 1, int64, count)
-    elif kind == Kind.FLOAT32:
-        _move(source, step, float32, wide, 1, float64, count)
+def _copy(size: int, source: int, step: int, target: int, stride: int, count: int) -> None:
+    if size == 4:
+        _move(source, step, target, stride, count, uint32)
+    elif size == 8:
+        _move(source, step, target, stride, count, uint64)
+    elif size == 2:
+        _move(source, step, target, stride, count, uint16)
     else:
-        _move(source, step, int64, wide, 1, int64, count)
+        _move(source, step, target, stride, count, uint8)
 
 
 @inline
-def _compute(operation: int, left: int, right: int, count: int, kind: Any) -> None:
-    """Into `left`. Each loop is free of branches."""
+def _gathered(x: Matrix, size: int, run: Run, spare: int) -> int:
+    """Where a run of an operand lies without gaps: in its own place, or else in `spare`."""
+    row, first, count = run
+    if x.column_stride == 1:
+        return _cell(x, row, first, size)
+    if x.column_stride or not first:  # one value many times is there from the row's first run
+        _copy(size, _cell(x, row, first, size), x.column_stride, spare, 1, count)
+    return spare
+
+
+@inline
+def _room(target: Matrix, size: int, run: Run, spare: int) -> int:
+    """Where to write a run of results, for `_scatter` to finish."""
+    return _cell(target, run[0], run[1], size) if target.column_stride == 1 else spare
+
+
+@inline
+def _scatter(target: Matrix, size: int, run: Run, room: int) -> None:
+    if target.column_stride != 1:
+        _copy(size, room, 1, _cell(target, run[0], run[1], size), target.column_stride, run[2])
+
+
+@inline
+def _convert(source: int, old: Any, target: int, new: Any, count: int) -> None:
+    for i in range(count):
+        write(target, i, new(read(source, i, old)))
+
+
+@inline
+def _as_truths(source: int, target: int, count: int) -> int:
+    """A request's bools can be any bytes."""
+    for i in range(count):
+        write(target, i, uint8(read(source, i, uint8) != 0))
+    return target
+
+
+@inline
+def _truncate(source: int, target: int, count: int, kind: Any, limit: float, other: int) -> None:
+    for i in range(count):
+        x = read(source, i, float64)
+        write(target, i, kind(x) if (-limit <= x) & (x < limit) else kind(other))
+
+
+@inline
+def _cast(p: Apply, source: int, target: int, count: int, spare: int) -> None:
+    """By way of int64 or float64, whichever holds the source."""
+    wide, wanted = source if p.kind >= Kind.FLOAT64 else spare, p.target_kind
+    if p.kind <= Kind.UINT8:
+        _convert(source, uint8, wide, int64, count)
+    elif p.kind == Kind.INT32:
+        _convert(source, int32, wide, int64, count)
+    elif p.kind == Kind.FLOAT32:
+        _convert(source, float32, wide, float64, count)
+    if wanted == (Kind.FLOAT64 if _is_real(p.kind) else Kind.INT64):
+        copy_bytes(target, wide, 8 * count)
+    elif wanted == Kind.INT64:
+        _truncate(wide, target, count, int64, 2.0**63, p.undefined)
+    elif wanted == Kind.FLOAT64:
+        _convert(wide, int64, target, float64, count)
+    elif wanted == Kind.INT32 and _is_real(p.kind):
+        _truncate(wide, target, count, int32, 2.0**31, p.undefined)
+    elif wanted == Kind.INT32:
+        _convert(wide, int64, target, int32, count)
+    elif wanted == Kind.FLOAT32 and _is_real(p.kind):
+        _convert(wide, float64, target, float32, count)
+    elif wanted == Kind.FLOAT32:
+        _convert(wide, int64, target, float32, count)
+    else:
+        _convert(wide, int64, target, uint8, count)
+
+
+@inline
+def _compute(operation: int, left: int, right: int, target: int, count: int, kind: Any) -> None:
+    """Each loop is free of branches."""
     if operation >= Operation.LESS:
         less, equal = operation <= Operation.LESS_OR_EQUAL, operation != Operation.LESS
         negated = operation == Operation.NOT_EQUAL
         for i in range(count):
             a, b = read(left, i, kind), read(right, i, kind)
-            write(left, i, int64((less & (a < b) | equal & (a == b)) != negated))
+            write(target, i, uint8((less & (a < b) | equal & (a == b)) != negated))
     elif operation >= Operation.MAXIMUM:
         most = operation == Operation.MAXIMUM
         for i in range(count):
             a, b = read(left, i, kind), read(right, i, kind)
-            write(left, i, b if most & (a < b) | (not most) & (b < a) | (b != b) else a)
+            write(target, i, b if most & (a < b) | (not most) & (b < a) | (b != b) else a)
     elif operation == Operation.MULTIPLY:
         for i in range(count):
-            write(left, i, read(left, i, kind) * read(right, i, kind))
+            write(target, i, kind(read(left, i, kind) * read(right, i, kind)))
     else:
         for i in range(count):
             a, b = read(left, i, kind), read(right, i, kind)
-            write(left, i, a + b if operation == Operation.ADD else a - b)
+            write(target, i, kind(a + b) if operation == Operation.ADD else kind(a - b))
 
 
 @inline
-def _divide(operation: int, left: int, right: int, count: int) -> bool:
+def _divide(operation: int, left: int, right: int, target: int, count: int, kind: Any) -> bool:
     """Of integers, toward zero. False if a divisor is 0."""
     for i in range(count):
-        a, b = read(left, i, int64), read(right, i, int64)
+        a, b = int64(read(left, i, kind)), int64(read(right, i, kind))
         if b == 0:
             return False
         down, rest = (-a, 0) if b == -1 else divmod(a, b)
-        write(left, i, down + (down < 0 and rest != 0) if operation == Operation.DIVIDE else rest)
+        quotient = down + (down < 0 and rest != 0)
+        write(target, i, kind(quotient if operation == Operation.DIVIDE else rest))
     return True
 
 
 @inline
-def _narrow(p: Apply, wide: int, target: int, count: int, real: bool) -> None:
-    kind, stride = p.target_kind, p.target.column_stride
-    if real and not _is_real(kind):
-        limit = 2.0**63 if kind == Kind.INT64 else 2.0**31
+def _combine(operation: int, kind: int, left: int, right: int, target: int, count: int) -> bool:
+    if Operation.DIVIDE <= operation <= Operation.REMAINDER:
+        if kind == Kind.INT64:
+            return _divide(operation, left, right, target, count, int64)
+        if kind == Kind.INT32:
+            return _divide(operation, left, right, target, count, int32)
+        if kind != Kind.FLOAT64:  # float32 is divided elsewhere
+            return _divide(operation, left, right, target, count, uint8)
         for i in range(count):
-            x = read(wide, i, float64)
-            write(wide, i, int64(x) if -limit <= x < limit else p.undefined)
-    if kind <= Kind.UINT8:
-        _move(wide, 1, int64, target, stride, uint8, count)
-    elif kind == Kind.INT32:
-        _move(wide, 1, int64, target, stride, int32, count)
-    elif kind == Kind.FLOAT32 and real:
-        _move(wide, 1, float64, target, stride, float32, count)
+            write(target, i, read(left, i, float64) / read(right, i, float64))
     elif kind == Kind.FLOAT32:
-        _move(wide, 1, int64, target, stride, float32, count)
-    elif kind == Kind.FLOAT64 and not real:
-        _move(wide, 1, int64, target, stride, float64, count)
+        _compute(operation, left, right, target, count, float32)
+    elif kind == Kind.FLOAT64:
+        _compute(operation, left, right, target, count, float64)
+    elif kind == Kind.INT64:
+        _compute(operation, left, right, target, count, int64)
+    elif kind == Kind.INT32:
+        _compute(operation, left, right, target, count, int32)
     else:
-        _move(wide, 1, int64, target, stride, int64, count)
+        _compute(operation, left, right, target, count, uint8)
+    return True
 
 
 def apply(p: Apply, chunk: int, scratch: int) -> int:
-    """Scratch holds a run of each operand."""
-    (outer, rows, columns), size, operation = p.grid, _bytes(p.kind), p.operation
-    target = select(p.target, outer, chunk, 0, _bytes(p.target_kind))
+    (outer, rows, columns), size, made = p.grid, _bytes(p.kind), _bytes(p.target_kind)
+    target = select(p.target, outer, chunk, 0, made)
     left, right = select(p.left, outer, chunk, 1, size), select(p.right, outer, chunk, 2, size)
-    real, a, b = _is_real(p.kind), scratch, scratch + 8 * RUN
+    spare = scratch + 3 * RUN_BYTES
     for row in range(rows):
         for first in range(0, columns, RUN):
             count = min(RUN, columns - first)
-            _widen(p.kind, _cell(left, row, first, size), left.column_stride, a, count)
-            if operation != Operation.FIRST:
-                _widen(p.kind, _cell(right, row, first, size), right.column_stride, b, count)
-                if real and operation == Operation.DIVIDE:
-                    for i in range(count):
-                        write(a, i, read(a, i, float64) / read(b, i, float64))
-                elif real:
-                    _compute(operation, a, b, count, float64)
-                elif not Operation.DIVIDE <= operation <= Operation.REMAINDER:
-                    _compute(operation, a, b, count, int64)
-                elif not _divide(operation, a, b, count):
+            run = row, first, count
+            room, a = _room(target, made, run, scratch), _gathered(left, size, run, spare)
+            if p.kind == Kind.BOOL:
+                a = _as_truths(a, spare + RUN, count)
+            if p.operation == Operation.FIRST:
+                _cast(p, a, room, count, scratch + RUN_BYTES)
+            else:
+                b = _gathered(right, size, run, scratch + RUN_BYTES)
+                if p.kind == Kind.BOOL:
+                    b = _as_truths(b, scratch + 2 * RUN_BYTES, count)
+                if not _combine(p.operation, p.kind, a, b, room, count):
                     return Status.REFUSED
-            cell = _cell(target, row, first, _bytes(p.target_kind))
-            _narrow(p, a, cell, count, real and operation < Operation.LESS)
+            _scatter(target, made, run, room)
     return Status.OK
 
 
 @inline
-def _choose(p: Choose, chunk: int, kind: Any) -> None:
+def _choose(tests: int, chosen: int, other: int, target: int, count: int, kind: Any) -> None:
+    for i in range(count):
+        a, b = read(chosen, i, kind), read(other, i, kind)
+        mask = -int64(read(tests, i, uint8) != 0)  # so nothing branches
+        write(target, i, kind(b ^ (a ^ b) & uint64(mask)))
+
+
+def choose(p: Choose, chunk: int, scratch: int) -> int:
     (outer, rows, columns), size = p.grid, p.size
     target, test = select(p.target, outer, chunk, 0, size), select(p.condition, outer, chunk, 1, 1)
     chosen, other = select(p.chosen, outer, chunk, 2, size), select(p.other, outer, chunk, 3, size)
     for row in range(rows):
-        to, tests = _cell(target, row, 0, size), _cell(test, row, 0, 1)
-        first, second = _cell(chosen, row, 0, size), _cell(other, row, 0, size)
-        for i in range(columns):
-            a = read(first, i * chosen.column_stride, kind)
-            b = read(second, i * other.column_stride, kind)
-            mask = -int64(read(tests, i * test.column_stride, uint8) != 0)  # so nothing branches
-            write(to, i * target.column_stride, kind(b ^ (a ^ b) & uint64(mask)))
-
-
-def choose(p: Choose, chunk: int, scratch: int) -> int:
-    if p.size == 4:
-        _choose(p, chunk, uint32)
-    elif p.size == 8:
-        _choose(p, chunk, uint64)
-    elif p.size == 2:
-        _choose(p, chunk, uint16)
-    else:
-        _choose(p, chunk, uint8)
+        for first in range(0, columns, RUN):
+            count = min(RUN, columns - first)
+            run = row, first, count
+            room = _room(target, size, run, scratch)
+            tests = _gathered(test, 1, run, scratch + RUN_BYTES)
+            a = _gathered(chosen, size, run, scratch + 2 * RUN_BYTES)
+            b = _gathered(other, size, run, scratch + 3 * RUN_BYTES)
+            if size == 4:
+                _choose(tests, a, b, room, count, uint32)
+            elif size == 8:
+                _choose(tests, a, b, room, count, uint64)
+            elif size == 2:
+                _choose(tests, a, b, room, count, uint16)
+            else:
+                _choose(tests, a, b, room, count, uint8)
+            _scatter(target, size, run, room)
     return Status.OK
 
 

@@ -11,7 +11,7 @@ import numpy as np
 import onnx_ir as ir
 
 from snoek_engine.backends.cpu.calls.typed import (
-    RUN,
+    SCRATCH,
     Apply,
     Choose,
     Count,
@@ -76,7 +76,7 @@ def _apply(operation: Operation, tape: Tape, a: View, b: View, dtype: Any = None
         grid, matrices, chunks = grid_of(tape, target, a, b, any_strides=True)
         kinds = KINDS[dtype], KINDS[a.dtype], UNDEFINED.get(dtype, 0)
         call = Apply(operation, *kinds, Grid(*grid), *matrices)
-        tape.add(call, chunks, work=32 * target.size, scratch=4 * RUN)
+        tape.add(call, chunks, work=8 * target.size, scratch=SCRATCH)
     return target
 
 
@@ -93,7 +93,8 @@ def _choose(tape: Tape, condition: View, a: View, b: View) -> View:
         raise NoKernel("these are the wrong types")
     target = result_of(tape, a, b, condition, dtype=a.dtype)
     grid, matrices, chunks = grid_of(tape, target, condition, a, b, any_strides=True)
-    tape.add(Choose(a.dtype.itemsize, Grid(*grid), *matrices), chunks, work=32 * target.size)
+    call = Choose(a.dtype.itemsize, Grid(*grid), *matrices)
+    tape.add(call, chunks, work=8 * target.size, scratch=SCRATCH)
     return target
 
 
