@@ -60,16 +60,16 @@ class Tape(Arena):
 
         Their tensors then stay in place until the next `release`.
         """
-        start, work, placed = len(self.rows), self.work, len(self._placed)
+        start, work = len(self.rows), self.work
 
         def replay() -> None:
             self.rows += rows
             self.work += more_work
 
-        yield replay
+        with self.keeping():
+            yield replay
         rows, more_work = self.rows[start:], self.work - work
         self.rows[start:], self.work = [], work
-        self._live = sorted({*self._live, *self._placed[placed:]}, key=attrgetter("offset"))
 
     def constant(self, array: Array) -> View:
         memory, address = allocate(array.nbytes)

@@ -1,12 +1,11 @@
 """Places the tensors of a plan. Two may share bytes when their lifetimes do not overlap."""
 
 import math
-import sys
 from abc import ABC, abstractmethod
-from bisect import insort
+from bisect import bisect
 from collections.abc import Iterator
 from contextlib import contextmanager
-from operator import attrgetter
+from heapq import heappop, heappush
 from typing import Any
 
 import numpy as np
@@ -15,8 +14,6 @@ from snoek_engine.backends.planned.recalling import Recall
 from snoek_engine.backends.planned.views import FLOAT, Buffer, Shape, View, dense_strides
 from snoek_engine.operators import Array
 from snoek_proto import SnoekError
-
-_OFFSET = attrgetter("offset")
 
 
 class NoKernel(ValueError):
@@ -39,7 +36,9 @@ class Arena(ABC):
         self.arena = 0  # bytes
         self.recall = Recall()
         self._base, self._alignment = base, alignment
-        self._live: list[Buffer] = []  # by offset
+        self._gaps = [(0, 2 * limit + 1)]  # starts and ends, in order; the last never runs out
+        # A heap of the buffers in use, by a position before which they cannot be freed.
+        self._live: list[tuple[int, int, Buffer]] = []
         self._placed: list[Buffer] = []
 
     @abstractmethod
@@ -52,17 +51,30 @@ class Arena(ABC):
 
     def new(self, shape: Shape, order: Shape | None = None, dtype: np.dtype[Any] = FLOAT) -> View:
         """An uninitialised tensor in the first gap that fits, with its axes in `order`."""
-        size, offset = rounded_up(math.prod(shape) * dtype.itemsize, self._alignment), 0
-        for other in self._live:
-            if other.offset - offset >= size:
-                break
-            offset = max(offset, other.offset + other.size)
+        size = rounded_up(math.prod(shape) * dtype.itemsize, self._alignment)
+        self._check(size)
+        gap = next(i for i, (start, end) in enumerate(self._gaps) if end - start >= size)
+        offset = self._gaps[gap][0]
         self._check(offset + size)
-        buffer = Buffer(offset, size)
-        insort(self._live, buffer, key=_OFFSET)
-        self._placed.append(buffer)
+        self._placed.append(buffer := self._take(gap, offset, offset + size))
         self.arena = max(self.arena, offset + size)
         return View(buffer, self._base + offset, shape, dense_strides(shape, order), dtype)
+
+    def _take(self, gap: int, start: int, end: int) -> Buffer:
+        buffer, (first, last) = Buffer(start, end - start), self._gaps[gap]
+        if start < end:
+            self._gaps[gap : gap + 1] = [x for x in ((first, start), (end, last)) if x[0] < x[1]]
+            heappush(self._live, (0, start, buffer))
+        return buffer
+
+    def _free(self, buffer: Buffer) -> None:
+        gaps, start, end = self._gaps, buffer.offset, buffer.offset + buffer.size
+        gap = bisect(gaps, (start, end))
+        if gaps[gap][0] == end:
+            end = gaps.pop(gap)[1]
+        if gap and gaps[gap - 1][1] == start:
+            start = gaps.pop(gap := gap - 1)[0]
+        gaps.insert(gap, (start, end))
 
     def _check(self, size: int) -> None:
         if size > self.limit:
@@ -70,17 +82,36 @@ class Arena(ABC):
 
     def release(self, position: int) -> None:
         """Free the buffers that no node after this position reads."""
-        self._live = [buffer for buffer in self._live if buffer.last_use > position]
+        while self._live and self._live[0][0] <= position:
+            _, offset, buffer = heappop(self._live)
+            if buffer.last_use > position:
+                heappush(self._live, (buffer.last_use, offset, buffer))
+            else:
+                self._free(buffer)
+
+    @contextmanager
+    def keeping(self) -> Iterator[None]:
+        """Every byte that is used inside is then in use until the next `release`."""
+        placed = len(self._placed)
+        yield
+        for used in self._placed[placed:]:
+            for gap, (first, last) in reversed([*enumerate(self._gaps)]):
+                start, end = max(first, used.offset), min(last, used.offset + used.size)
+                if start < end:
+                    self._take(gap, start, end)
 
     @contextmanager
     def apart(self) -> Iterator[None]:
         """For nodes whose positions are counted afresh. They cannot free the buffers of others."""
-        outer, placed = [(buffer, buffer.last_use) for buffer in self._live], len(self._placed)
-        for buffer, _ in outer:
-            buffer.last_use = sys.maxsize
+        outer, self._live = self._live, []
+        last_uses = [(buffer, buffer.last_use) for _, _, buffer in outer]
         yield
-        for buffer, last_use in [*outer, *((inner, 0) for inner in self._placed[placed:])]:
+        for buffer, last_use in last_uses:
             buffer.last_use = last_use
+        for _, offset, inner in self._live:
+            inner.last_use = 0
+            heappush(outer, (0, offset, inner))
+        self._live = outer
 
     def dense(self, view: View, order: Shape | None = None) -> View:
         """The same tensor with no gaps and its axes in `order`, copied only if it must be."""
