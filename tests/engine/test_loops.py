@@ -147,3 +147,10 @@ def test_an_input_that_a_shape_is_computed_from_does_not_cut_the_segment():
         s = Concat<axis = 0>(rest, w) r = Reshape(a, s) y = Softmax(r)"""
     inputs = {"x": normal(rng, 12), "n": np.array(3, np.int32)}
     check_native(nodes, inputs, {"first": ints(0), "rest": ints(-1)})
+
+
+def test_a_loop_that_ends_early_needs_no_memory_for_the_trips_that_it_never_makes():
+    inputs = loop_inputs(4000, 2)
+    model = model_of(LOOP, inputs, W, outputs=["y", "all"])
+    got = worker_of(model, memory_limit=60_000).execute_and_wait(inputs)
+    assert_close(got, worker_of(model, "reference").execute_and_wait(inputs))

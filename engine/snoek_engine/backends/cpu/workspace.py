@@ -1,8 +1,10 @@
 """A worker's arena, and the playing of plans in it."""
 
 import itertools
+import os
 import struct
 from collections.abc import Generator
+from contextvars import Context
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -30,6 +32,7 @@ _HEADER = struct.Struct(f"{len(Header._fields)}q")
 _COPY = np.ndarray.copy
 _PLAY = struct.Struct(f"{len(Play._fields)}q")
 _busy, _BUSY = allocate(8)  # the threads that are playing a tape, in the whole process
+os.register_at_fork(after_in_child=lambda: _busy.fill(0))
 _serials = itertools.count()
 
 
@@ -116,7 +119,8 @@ class Workspace:
         size = plan.arena + threads * (plan.scratch + SLACK)
         if size > len(self._memory) or self._touched > max(ARENA_KEPT, 4 * size):
             # Pages cost nothing until they are touched, and room to grow keeps the touched ones.
-            self._memory, self._address = allocate(min(16 * size, size + 2**30))
+            # The new context is free of the limit on arrays that a loop's body runs under.
+            self._memory, self._address = Context().run(allocate, min(16 * size, size + 2**30))
             self._touched = 0
         if self._touched == 0 or size > ARENA_KEPT or len(self._bindings) >= BINDINGS_KEPT:
             self._bindings.clear()  # after a large plan, the next small one must come here

@@ -77,6 +77,8 @@ class _Body:
                     raise NoKernel("a state changes its shape")
                 tape.copy(made[value], state)
         parts = [made[value] for value in self.stacked]
+        if length * sum(x.size * x.dtype.itemsize for x in parts) > tape.limit // 2:
+            raise NoKernel("a loop that ends early may need far less memory")
         stacks = [tape.new((length, *x.shape), dtype=x.dtype) for x in parts]
         for time in range(length):
             for sequence, item in zip(sequences, items, strict=True):
