@@ -15,8 +15,9 @@ from snoek_engine.backends.cpu.calls.typed import (
     Pick,
     Require,
 )
-from snoek_engine.backends.cpu.kernels.language import inline, shared
+from snoek_engine.backends.cpu.kernels.language import inline, primitive, shared
 from snoek_engine.backends.cpu.kernels.memory import copy_bytes, read, select, write
+from snoek_engine.backends.cpu.kernels.simd import INT, Builder, Value
 
 Run = tuple[int, int, int]  # a row, its first column, and how many
 
@@ -156,6 +157,11 @@ def _compute(operation: int, left: int, right: int, target: int, count: int, kin
             write(target, i, kind(a + b) if operation == Operation.ADD else kind(a - b))
 
 
+@primitive(lambda a, b: INT(INT, INT))
+def _quotient(builder: Builder, _: Any, a: Value, b: Value) -> Value:
+    return builder.sdiv(a, b)
+
+
 @inline
 def _divide(operation: int, left: int, right: int, target: int, count: int, kind: Any) -> bool:
     """Of integers, toward zero. False if a divisor is 0."""
@@ -163,8 +169,9 @@ def _divide(operation: int, left: int, right: int, target: int, count: int, kind
         a, b = int64(read(left, i, kind)), int64(read(right, i, kind))
         if b == 0:
             return False
-        down, rest = (-a, 0) if b == -1 else divmod(a, b)
-        quotient = down + (down < 0 and rest != 0)
+        quotient = -a if b == -1 else _quotient(a, b)  # the least integer over -1 would trap
+        rest = a - quotient * b
+        rest += b * ((rest != 0) & ((rest ^ b) < 0))
         write(target, i, kind(quotient if operation == Operation.DIVIDE else rest))
     return True
 
