@@ -7,7 +7,8 @@ from pathlib import Path
 
 import pytest
 
-from snoek_engine.backends.cpu import library
+from snoek_engine import Unavailable
+from snoek_engine.backends.cpu import families, library
 from snoek_engine.backends.cpu.families import FAMILIES
 from snoek_engine.backends.cpu.target import INSTRUCTION_SETS, TARGET, Target
 
@@ -66,3 +67,12 @@ def test_a_cache_that_cannot_be_written_only_costs_time(compiles, tmp_path, capl
     (tmp_path / "cache").write_text("a file, where the folder should be")
     assert [compiles(), compiles()] == [1, 2]
     assert "SNOEK_CACHE_DIR" in caplog.text
+
+
+def test_kernels_that_were_upgraded_under_a_process_are_not_run_by_it(compiles, monkeypatch):
+    kernels = Path(families.__file__).with_name("kernels")
+    monkeypatch.setitem(families._IMPORTED, kernels / "forest.py", 0)
+    assert compiles() == 1
+    monkeypatch.setitem(families._IMPORTED, kernels / "player.py", 0)
+    with pytest.raises(Unavailable, match="restart it"):
+        compiles()

@@ -8,10 +8,26 @@ from collections.abc import Iterable
 from functools import cache
 from pathlib import Path
 
+from snoek_proto import Unavailable
+
 _ROOT = Path(__file__).parents[3]
 _CALLS = f"{__package__}.calls."
 
 FAMILIES = sorted(path.stem for path in Path(__file__).with_name("calls").glob("[!_]*.py"))
+
+
+def _stamps() -> dict[Path, int]:
+    return {path: path.stat().st_mtime_ns for path in Path(__file__).parent.rglob("*.py")}
+
+
+_IMPORTED = _stamps()
+
+
+def check_sources(families: Iterable[str]) -> None:
+    """Kernels of a later version would misread the records that this process writes."""
+    changed = {path for path, _ in _stamps().items() ^ _IMPORTED.items()}
+    if changed and any(changed.intersection(sources_of(family)) for family in families):
+        raise Unavailable("Snoek's own files have changed since this process began; restart it.")
 
 
 def family_of(record: type) -> str:

@@ -25,7 +25,7 @@ import llvmlite.binding as llvm
 import platformdirs
 
 from snoek_engine.backends.cpu.calls.player import Play
-from snoek_engine.backends.cpu.families import FAMILIES, family_of, sources_of
+from snoek_engine.backends.cpu.families import FAMILIES, check_sources, family_of, sources_of
 from snoek_engine.backends.cpu.target import TARGET, Target
 from snoek_engine.cores import available_cores
 from snoek_proto import Unavailable
@@ -47,8 +47,10 @@ class Library:
         self.names: dict[int, tuple[str, str]] = {}  # each kernel's family and name, by address
 
     def load(self, families: Iterable[str]) -> None:
+        if not (missing := {name for name in families if name not in self._engines}):
+            return  # without waiting for another model's compiler
         with self._lock:
-            for family, code in machine_code({*families} - self._engines.keys()).items():
+            for family, code in machine_code(missing - self._engines.keys()).items():
                 self._engines[family] = link(code)
 
     def address(self, record: type) -> int:
@@ -56,8 +58,7 @@ class Library:
         return self._address(family_of(record), record.__name__)
 
     def _address(self, family: str, name: str) -> int:
-        if family not in self._engines:
-            self.load([family])
+        self.load([family])
         address: int = self._engines[family].get_function_address(f"snoek_{name}")
         assert address, f"no kernel reads a {name}"
         self.names[address] = family, name
@@ -93,11 +94,13 @@ def link(code: bytes) -> llvm.ExecutionEngine:
 def machine_code(families: Iterable[str] = FAMILIES) -> dict[str, bytes]:
     folder = Path(os.environ.get("SNOEK_CACHE_DIR") or platformdirs.user_cache_dir("snoek"))
     paths = {name: folder / f"{name}-{TARGET.name}-{_fingerprint(name)}.bin" for name in families}
+    check_sources(paths)
     found = {family: code for family, path in paths.items() if (code := _read(path))}
     if not (missing := sorted(paths.keys() - found.keys())):
         return found
     log.info("Compiling CPU kernels for %s; later starts reuse them.", TARGET.name)
     built = compile_kernels(missing)
+    check_sources(missing)  # again, or the cache could keep new code under an old name
     try:
         for family, code in built.items():
             _write(paths[family], code)
@@ -123,7 +126,7 @@ def compile_kernels(families: Sequence[str], target: Target = TARGET) -> dict[st
     done = subprocess.run(command, env=environment, capture_output=True, check=False)
     if done.returncode:
         reason = done.stderr.decode(errors="replace")[-4000:]
-        raise Unavailable(f"The CPU kernels did not compile:\n{reason}")
+        raise Unavailable(f"The CPU kernels did not compile (status {done.returncode}).\n{reason}")
     built: dict[str, bytes] = pickle.loads(done.stdout)
     return built
 
