@@ -14,7 +14,7 @@ import numpy as np
 import orjson
 import pydantic_core
 
-from snoek_proto.contracts import MAX_TENSORS, TensorsInfo
+from snoek_proto.contracts import MAX_RANK, MAX_TENSORS, TensorsInfo
 from snoek_proto.errors import InvalidInput
 from snoek_proto.header import TensorHeader, header_of
 from snoek_proto.inference import (
@@ -41,7 +41,11 @@ _FEW = msgspec.Meta(max_length=MAX_TENSORS)
 _NOTHING: Mapping[str, Any] = {}
 
 
-class _Input(msgspec.Struct, Generic[_Data], gc=False):
+class _Object(msgspec.Struct, gc=False, forbid_unknown_fields=True):
+    """Another key may be one of ours in other letter case, so it is left to `_tidied`."""
+
+
+class _Input(_Object, Generic[_Data]):
     name: str
     datatype: str
     shape: tuple[int, ...]
@@ -49,17 +53,17 @@ class _Input(msgspec.Struct, Generic[_Data], gc=False):
     parameters: _Parameters = None
 
 
-class _Output(msgspec.Struct, gc=False):
+class _Output(_Object):
     name: str
     parameters: _Parameters = None
 
 
-# Unknown keys pass: KServe's client adds its own.
-class _Request(msgspec.Struct, Generic[_Data], gc=False):
+class _Request(_Object, Generic[_Data]):
     inputs: Annotated[list[_Input[_Data]], _FEW] | Annotated[dict[str, _Data], _FEW]
     outputs: Annotated[list[_Output | str], _FEW] | None = None
     parameters: _Parameters = None
     id: str | None = None
+    model_name: Any = None  # KServe's client adds it
 
 
 parse_numbers = msgspec.json.Decoder(_Request[list[int | float | list[int | float]]]).decode
@@ -183,9 +187,23 @@ def _parse_anything(text: bytes) -> _Request[Any]:
     except ValueError as error:
         raise InvalidInput(f"Invalid JSON in the request body: {error}.") from None
     try:
-        return msgspec.convert(document, _Request[Any])
+        return msgspec.convert(_tidied(document, _Request), _Request[Any])
     except msgspec.ValidationError as error:
         raise InvalidInput(f"Bad request body: {error}.") from None
+
+
+def _tidied(given: Any, kind: type[_Object]) -> Any:
+    """Only its known keys, in lower case, and its shape as integers: C# and R write otherwise."""
+    if not isinstance(given, dict):
+        return given
+    folded = {key.lower(): value for key, value in given.items()} | given
+    fields = {key: folded[key] for key in kind.__struct_fields__ if key in folded}
+    for key, inner in ("inputs", _Input), ("outputs", _Output):
+        if isinstance(items := fields.get(key), list) and len(items) <= MAX_TENSORS:
+            fields[key] = [_tidied(item, inner) for item in items]
+    if isinstance(shape := fields.get("shape"), list) and len(shape) <= MAX_RANK:
+        fields["shape"] = [int(x) if isinstance(x, float) and x.is_integer() else x for x in shape]
+    return fields
 
 
 def in_utf8(text: bytes) -> bytes:

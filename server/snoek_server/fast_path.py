@@ -34,6 +34,7 @@ from snoek_server.service import Service, Work
 from snoek_server.visits import ID_HEADER, Observer, Visit
 
 _SMALL_BYTES = 2**16  # of a body for which Python's own overhead matters more than a copy
+_MOST_AT_ONCE = 128  # of a model's requests: a crowd's stacks then have one size, of known cost
 
 _log = logging.getLogger(__name__)
 
@@ -48,16 +49,23 @@ class Turn:
     def end(self) -> None:
         by_model, self.arrivals = self.arrivals, defaultdict(list)
         for model, same in by_model.items():
-            if len(same) == 1 or not self._service.takes_stacks(*model):
-                _start_each(same)
-                continue
-            for stack in sort_into_stacks(same, self._service.inputs_of(*model)):
-                try:
-                    if self._answer(model, stack):
-                        continue
-                except Exception:  # nobody may be left without a reply
-                    _log.exception("A stack of requests failed unexpectedly.")
-                _start_each(stack.sources)
+            if later := same[_MOST_AT_ONCE:]:
+                self.arrivals[model] = later
+            self._start(model, same[:_MOST_AT_ONCE])
+        if self.arrivals:
+            asyncio.get_running_loop().call_soon(self.end)
+
+    def _start(self, model: tuple[str, str], same: list["_Arrival"]) -> None:
+        if len(same) == 1 or not self._service.takes_stacks(*model):
+            _start_each(same)
+            return
+        for stack in sort_into_stacks(same, self._service.inputs_of(*model)):
+            try:
+                if self._answer(model, stack):
+                    continue
+            except Exception:  # nobody may be left without a reply
+                _log.exception("A stack of requests failed unexpectedly.")
+            _start_each(stack.sources)
 
     def _answer(self, model: tuple[str, str], stack: Stack["_Arrival"]) -> bool:
         read, began = stack.read(), time.monotonic()

@@ -28,7 +28,7 @@ from snoek_server.settings import InvalidSettings, Settings
 from snoek_server.tls import read_tls
 from tests.server.harness import PATIENCE, Server, environment
 from tests.server.scheduled import MODELS, floats, until, write_models
-from tests.server.test_fast_path import head, message
+from tests.server.test_fast_path import connected, head, message
 from tests.server.test_keys import BODY, INFER, infer_with
 
 STALL = 0.4
@@ -305,9 +305,14 @@ def test_a_crowd_is_not_held_to_the_usual_limits(tmp_path):
     finally:
         resource.setrlimit(resource.RLIMIT_NOFILE, limits)
     with server, ExitStack() as stack:
-        for connection in [stack.enter_context(connect(server.http_address)) for _ in range(200)]:
-            connection.sendall(message(INFER, BODY))
-            assert connection.recv(12) == b"HTTP/1.1 200"
+        connections = [stack.enter_context(connected(server)) for _ in range(300)]
+        for _ in range(2):  # the second time, all are accepted, and come in one turn
+            server.process.send_signal(signal.SIGSTOP)
+            for x, connection in enumerate(connections):
+                connection.send(message(INFER, b'{"inputs": {"x": [%d]}}' % x))
+            server.process.send_signal(signal.SIGCONT)
+            for x, connection in enumerate(connections):
+                assert json.loads(connection.read()[2])["outputs"] == {"y": [x + 1]}
         channel = stack.enter_context(grpc.insecure_channel(server.grpc_address))
         assert channel.unary_unary(f"/{SERVICE}/ServerLive")(b"")
         infer = channel.unary_unary(f"/{SERVICE}/ModelInfer").future

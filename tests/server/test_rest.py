@@ -89,6 +89,9 @@ GOOD_BODIES = {
     "byte-order mark": (codecs.BOM_UTF8 + request(), {}),
     "UTF-16": (request().decode().encode("utf-16"), {}),
     "lower case": (request(tensor(datatype="fp32")), {}),
+    "capitals": (request().title().replace(b'"X"', b'"x"'), {}),
+    "sizes with a point": (request(tensor(shape=[1.0, 2.0])), {}),
+    "unknown keys": (request(tensor(note=[1]), model_name="echo", user={}), {}),
     "nested": (request(tensor(data=[[1, 2]])), {}),
     "outputs by name": (request(outputs=["y"]), {}),
     "GZIP": (gzip.compress(request()), {"Content-Encoding": "GZIP"}),
@@ -245,6 +248,7 @@ BAD_BODIES = {
     "wrong rank": (request(tensor(shape=[2])), "needs shape [N, 2], got [2]"),
     "wrong size": (request(tensor(shape=[2, 1])), "needs shape [N, 2], got [2, 1]"),
     "unknown output": (request(outputs=[{"name": "nope"}]), "'nope'; the outputs are ['y']"),
+    "outputs with a capital": (request(Outputs=[{"Name": "nope"}]), "'nope'; the outputs are"),
     "output twice": (request(outputs=[{"name": "y"}] * 2), "'y' is given twice"),
     "sequence": (
         request(parameters={"sequence_id": 7}),
