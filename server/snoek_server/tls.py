@@ -25,7 +25,11 @@ class Tls:
         self._stamps = self._stamp()
         self._context, self._offered = self._load()
         self._configuration = self._offered
-        self.grpc = grpc.dynamic_ssl_server_credentials(self._offered, self._news, self.mutual)
+        self.grpc = grpc.dynamic_ssl_server_credentials(
+            self._offered,
+            self._news,  # type: ignore[arg-type]  # the stubs lack its None, for no change
+            self.mutual,
+        )
 
     def http(self) -> ssl.SSLContext:
         with self._lock:
