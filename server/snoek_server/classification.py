@@ -30,6 +30,8 @@ def classes_wanted(output: TensorInfo, wishes: Parameters) -> int:
 def classify(name: str, scores: Array, count: int, labels: Sequence[int | str]) -> Array:
     """`value:index` or `value:index:label` for each row's best, with ties in their own order."""
     leading = scores.shape[:1] if scores.ndim > 1 else ()
+    if scores.ndim > 2 and scores.shape[-1] == len(labels) != math.prod(scores.shape[1:]):
+        leading = scores.shape[:-1]  # as of a model that labels each token
     rows = scores.reshape(math.prod(leading), math.prod(scores.shape[len(leading) :]))
     count = min(count, rows.shape[1])
     if rows.size > MAX_SCORES or len(rows) * count > MAX_CLASSES:

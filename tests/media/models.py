@@ -110,6 +110,9 @@ CLASSIFIER = f"""g ({_TOKENS}) => (float[N, 3] logits) {_BODY}
     mean = ReduceMean <keepdims = 0> (last_hidden_state, one)
     logits = MatMul(mean, head)
 }}"""
+TAGGER = f"""g ({_TOKENS}) => (float[N, L, 3] logits) {_BODY}
+    logits = MatMul(last_hidden_state, head)
+}}"""
 # As dynamic quantisation does, it takes a statistic of its whole input.
 MIXING = f"""g ({_TOKENS}) => (float[N, L, 8] scaled) {_BODY}
     total = ReduceSum(last_hidden_state)
@@ -170,6 +173,7 @@ def write_repository(root):
     for name, graph, files in [
         ("embed", ENCODER, text),
         ("sentiment", CLASSIFIER, text | {"config.json": CLASSES}),
+        ("tagger", TAGGER, text | {"config.json": CLASSES}),
         ("mixing", MIXING, text),
         ("tokens", token_echo(), text | {"tokenizer_config.json": {"model_max_length": 12}}),
         ("broken", ENCODER, {"tokenizer.json": "{"}),

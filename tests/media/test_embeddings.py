@@ -37,8 +37,9 @@ def test_dimensions_are_cut_and_normalised_again(client):
     assert_allclose(vectors(reply), unit(EXPECTED[:, :3]), atol=1e-5)
 
 
-def test_truncation_is_the_callers_choice(client):
-    reply = client.embeddings.create(model="embed", input="a " * 99, extra_body={"truncate": True})
+@pytest.mark.parametrize("given", ["a " * 99, ids_of("a " * 99)], ids=["text", "tokens"])
+def test_truncation_is_the_callers_choice(client, given):
+    reply = client.embeddings.create(model="embed", input=given, extra_body={"truncate": True})
     assert_allclose(vectors(reply), [unit(hidden_of("a " * 22).mean(0))], atol=1e-5)
 
 
@@ -49,8 +50,9 @@ def test_truncation_is_the_callers_choice(client):
         ({"input": []}, "1 to 2048"),
         ({"input": [[]]}, "has no tokens"),
         ({"input": ["a", 1]}, "'input' needs"),
-        ({"input": [2, 99]}, "has the token 99"),
-        ({"input": [-1]}, "has the token -1"),
+        ({"input": [2, 99, 3]}, "has the token 99"),
+        ({"input": [2, -1, 3]}, "has the token -1"),
+        ({"input": [9, 11]}, "start with [2] and end with [3], so its tokens are not this model's"),
         ({"input": {"a": 1}}, "input"),
         ({"dimensions": 9}, "8 at most"),
         ({"dimensions": 0}, "dimensions"),

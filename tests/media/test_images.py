@@ -139,6 +139,7 @@ REFUSED = {
     "a JPEG cut short": (file_of(NOISE, "JPEG")[:-200], InvalidInput, "damaged JPEG"),
     "a bomb": (claiming(30000, 30000), TooLarge, "30000 x 30000 pixels"),
     "a thread": (claiming(1, 60_000_000), TooLarge, "on a side"),
+    "endless junk": (b"\xff\xd8\xff" + bytes(2**20), TooLarge, "more parts"),
     "endless scans": (
         file_of(NOISE, "JPEG", progressive=True) + b"\xff\xda" * 600,
         TooLarge,
@@ -151,6 +152,11 @@ REFUSED = {
 def test_bad_files_are_refused_by_cause(decoded, data, error, message):
     with pytest.raises(error, match=message):
         decoded(data)
+
+
+def test_many_large_pictures_are_refused_before_any_is_decoded(sdk):
+    with pytest.raises(TooLarge, match="Image 8 takes the request past"):
+        sdk.infer("colours", {"image": [claiming(8192, 8192)] * 9})
 
 
 @pytest.mark.parametrize("kind", ["JPEG", "PNG", "WebP"])
@@ -200,8 +206,12 @@ PROCESSORS = {
         steps((16, 16), 2)[::-1],
     ),
     "model.toml for an unknown processor": (
-        config("Other", do_tile=True) | {"model.toml": "[image]\nsize = [4, 6]"},
-        steps((6, 4), 2, None, 0, 1),
+        config("Other", do_tile=True, **HALVES) | {"model.toml": "[image]\nsize = [4, 6]"},
+        steps((6, 4), 2),
+    ),
+    "saved with a tokenizer": (
+        {"processor_config.json": {"image_processor": models.VIT}},
+        steps((8, 8), 2),
     ),
 }
 

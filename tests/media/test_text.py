@@ -155,7 +155,7 @@ def test_tensors_are_served_whatever_the_side_files(served, sdk):
 
 def test_the_banners_examples_run(served):
     lines = [x for x in served.curl_lines if "Hello" in x]
-    assert len(lines) == 4
+    assert len(lines) == 5
     for line in lines:
         assert "error" not in json.loads(shell(line))
 
@@ -170,6 +170,7 @@ LIMITS = {
     "the graph's positions": ({}, 24),
     "config.json": ({"config.json": {"max_position_embeddings": 20}}, 20),
     "RoBERTa's positions": ({"config.json": {"max_position_embeddings": 18}}, 16),
+    "CLIP's": ({"config.json": {"text_config": {"max_position_embeddings": 20}}}, 20),
     "no limit stated": ({"tokenizer_config.json": {"model_max_length": int(1e30)}}, 24),
     "sentence-transformers": (
         {
@@ -186,6 +187,38 @@ LIMITS = {
 def test_the_length_comes_from_the_models_files(run, files, limit):
     got = run(ENCODER, TOKENIZER | files, "token_count", text="a" * 50, truncate=True)
     assert got["token_count"] == limit
+
+
+def test_the_positions_of_a_picture_do_not_limit_a_text(run, monkeypatch):
+    name = "vision_model.position_embedding.weight"
+    monkeypatch.setitem(models.WEIGHTS, name, np.zeros((5, 8), np.float32))
+    graph = f"""g (int64[N, L] input_ids) => (int64[N, L] ids, float[5, 8] places) {{
+        ids = Identity(input_ids)
+        places = Identity("{name}")
+    }}"""
+    assert run(graph, TOKENIZER, "ids", text="abcd")["ids"].tolist() == [ids_of("abcd")]
+
+
+def test_texts_beside_a_tensor_are_padded_with_the_models_own_token(run):
+    graph = token_echo().replace("token_type_ids", "other")
+    files = {"tokenizer.json": tokenizer(padding=None), "config.json": {"pad_token_id": 1}}
+    got = run(graph, files, text=["a", "ab"], other=np.zeros((2, 4), int))
+    assert got["ids"].tolist() == [[2, 4, 3, 1], ids_of("ab")]
+    assert got["mask"].tolist() == [[1, 1, 1, 0], [1] * 4]
+
+
+@pytest.mark.parametrize(
+    "config", [{"modality_config": {"message": {}}}, {"processing_kwargs": {"text": {}}}]
+)
+def test_text_that_sentence_transformers_would_rewrite_is_refused(run, config):
+    with pytest.raises(InvalidInput, match=r"not support .* of sentence_bert_config"):
+        run(ENCODER, TOKENIZER | {"sentence_bert_config.json": config}, text="a")
+
+
+def test_each_token_gets_its_own_label(sdk):
+    got = sdk.infer("tagger", {"text": "ab"}, classification=1)["logits"]
+    best = np.argmax(hidden_of("ab") @ models.WEIGHTS["head"], 1)
+    assert [x.decode().split(":", 2)[2] for (x,) in got[0]] == [models.LABELS[i] for i in best]
 
 
 def test_a_fixed_length_is_padded_and_masked(run):
@@ -221,6 +254,10 @@ POOLINGS = {
         lambda x: unit(x[0]),
     ),
     "not normalised": (pooled({"pooling_mode_mean_tokens": True}), lambda x: x.mean(0)),
+    "fewer dimensions": (
+        {"config_sentence_transformers.json": {"truncate_dim": 3}},
+        lambda x: unit(x.mean(0))[:3],
+    ),
     "last": (pooled({"pooling_mode": "lasttoken"}), lambda x: x[-1]),
     "weighted": (pooled({"pooling_mode": "weightedmean"}), lambda x: [1, 2, 3, 4] @ x / 10),
     "two at once": (
@@ -241,7 +278,12 @@ def test_pooling_follows_the_files(run, files, pool):
 
 @pytest.mark.parametrize(
     "files",
-    [pooled({}, "Dense"), pooled({"pooling_mode": "new"}), {"modules.json": modules("Pooling")}],
+    [
+        pooled({}, "Dense"),
+        pooled({}, "Dense") | {"model.toml": '[text]\npooling = "cls"'},
+        pooled({"pooling_mode": "new"}),
+        {"modules.json": modules("Pooling")},
+    ],
 )
 def test_no_embedding_is_given_where_it_could_be_wrong(run, files):
     assert list(run(ENCODER, TOKENIZER | files, text="ab")) == ["last_hidden_state"]

@@ -15,6 +15,7 @@ from snoek_server.media.tokens import TextEncoder
 from snoek_server.parameters import Options
 
 MAX_ITEMS = 2048  # texts or images in a request, as in OpenAI's API
+MAX_REQUEST_PIXELS = 2**29  # twice what a full request of a phone's photographs has
 
 EMBEDDING, TOKEN_COUNT = "embedding", "token_count"
 
@@ -104,6 +105,8 @@ class Media:
     def rows(self, request: MediaRequest, name: str) -> Iterator[Row]:
         """Of its texts or of its images, each made when it is asked for."""
         pairs = request.items.get(TEXT_PAIR)
+        if name == IMAGE and len(request.items[name]) > 1:
+            self._check_images(request.items[name])
         for index, item in enumerate(request.items[name]):
             with _naming(name, index, bool(pairs) and name == TEXT):
                 if name == IMAGE:
@@ -114,6 +117,18 @@ class Media:
                     pair = pairs[index] if pairs else None
                     row = Row(*self.text.encode(item, pair, request.truncate))
             yield row
+
+    def _check_images(self, files: list[bytes]) -> None:
+        """By their headers, before any is decoded: a few kilobytes can hold a second's work."""
+        assert self.image is not None
+        total = 0
+        for index, file in enumerate(files):
+            with _naming(IMAGE, index, paired=False):
+                total += self.image.pixels(file)
+                if total > MAX_REQUEST_PIXELS:
+                    raise TooLarge(
+                        f"takes the request past {MAX_REQUEST_PIXELS} pixels. Send fewer at once."
+                    )
 
 
 def _is_ours(name: str, array: Array, contract: TensorsInfo) -> bool:

@@ -53,7 +53,8 @@ def load_media(
         notes[EMBEDDING] = f"on: {pooling}"
         added[EMBEDDING] = _added(model.outputs, EMBEDDING, DataType.FP32, pooling.dimensions)
     takes_pixels = any(len(info.shape or ()) == 4 for info in model.inputs)  # sound has a file too
-    with offering(IMAGE, image_table or (takes_pixels and find(processors.FILE))):
+    saved = find(processors.FILE) or find(processors.JOINT_FILE)
+    with offering(IMAGE, image_table or (takes_pixels and saved)):
         image = ImageEncoder(processors.read_image_settings(find, image_table), model.inputs)
         notes[IMAGE] = f"on: {image}"
     return Media(model.outputs.names, text, image, pooling, added, refusals, notes)

@@ -3,7 +3,8 @@
 import binascii
 import io
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 
 import numpy as np
 from PIL import ExifTags, Image, JpegImagePlugin, PngImagePlugin, WebPImagePlugin
@@ -13,6 +14,7 @@ from snoek_proto.media import image_format
 from snoek_server.media.settings import MAX_SIDE
 
 MAX_SCANS = 500  # of a progressive JPEG, which usually has ten; each is a pass over all its pixels
+_MAX_READS = 5 * MAX_SIDE  # enough for a PNG with a chunk for each row
 
 # Not `Image.open`, so that no other decoder ever sees a caller's bytes.
 _DECODERS: dict[str, Callable[[io.BytesIO], Image.Image]] = {
@@ -34,24 +36,48 @@ _UPRIGHT = {
 warnings.filterwarnings("ignore", module=r"PIL\.")  # they are about callers' files, not the server
 
 
-def decode(data: bytes, max_pixels: int) -> Image.Image:
-    """In RGB. `data` may be in base64, or a data URL, since JSON cannot hold bytes."""
+class _File(io.BytesIO):
+    """Pillow walks a file's parts in Python, and junk between them byte by byte."""
+
+    _reads = 0
+
+    def read(self, size: int | None = -1) -> bytes:
+        self._reads += 1
+        if self._reads > _MAX_READS:
+            raise TooLarge("has far more parts than a picture needs.")
+        return super().read(size)
+
+
+def opened(data: bytes, max_pixels: int) -> Image.Image:
+    """Only its header is read. `data` may be base64 or a data URL, as JSON holds no bytes."""
     if (kind := image_format(data)) is None:
         kind = image_format(data := _from_base64(data))
     if kind is None or kind not in _DECODERS:
         got = f"is a {kind} file" if kind else "is not an image file"
         raise InvalidInput(f"{got}. Send the bytes of a JPEG, PNG or WebP file, or their base64.")
-    try:
-        picture = _DECODERS[kind](io.BytesIO(data))
-        _check_size(picture, data, max_pixels)
+    with _reading(kind):
+        picture = _DECODERS[kind](_File(data))
+    _check_size(picture, data, max_pixels)
+    return picture
+
+
+def decode(picture: Image.Image) -> Image.Image:
+    """In RGB."""
+    with _reading(picture.format):
         picture.load()
+    turn = _upright(picture)
+    picture = _opaque(picture)
+    return picture if turn is None else picture.transpose(turn)
+
+
+@contextmanager
+def _reading(kind: str | None) -> Iterator[None]:
+    try:
+        yield
     except TooLarge:
         raise
     except Exception as error:  # Pillow has no one class for damaged files
         raise InvalidInput(f"is a damaged {kind} file: {str(error).rstrip('.')}.") from None
-    turn = _upright(picture)
-    picture = _opaque(picture)
-    return picture if turn is None else picture.transpose(turn)
 
 
 def _from_base64(data: bytes) -> bytes:

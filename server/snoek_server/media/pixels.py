@@ -1,6 +1,7 @@
 """From an image file to a model's pixel tensor, by the same arithmetic as transformers."""
 
 from itertools import product
+from math import prod
 
 import numpy as np
 
@@ -21,7 +22,7 @@ class ImageEncoder:
     def __init__(self, settings: ImageSettings, inputs: TensorsInfo) -> None:
         with needs_extra("media", "An image"):
             from snoek_server.media import pictures
-        self._decode, self._settings = pictures.decode, settings
+        self._open, self._decode, self._settings = pictures.opened, pictures.decode, settings
         self._input, self._channel_axis = _pixel_input(inputs, settings.input)
         self._mask = next((info for info in inputs if info.name == _MASK), None)
         self.inputs = [info.name for info in (self._input, self._mask) if info]
@@ -52,18 +53,28 @@ class ImageEncoder:
         """About the bytes of its tensors."""
         return self._bytes
 
-    def encode(self, data: bytes) -> dict[str, Array]:
-        """The tensors of one row."""
-        picture = self._decode(data, self._settings.max_pixels)
-        if self._channels == 1:
-            picture = picture.convert("L")
-        width, height = _resized(picture.size, self._size)
-        if width * height > MAX_RESIZED_PIXELS or not width * height:
+    def pixels(self, data: bytes) -> int:
+        """The most that it has at any step, by its header."""
+        extent = self._open(data, self._settings.max_pixels).size
+        return max(prod(extent), prod(self._resized(extent)))
+
+    def _resized(self, extent: Extent) -> Extent:
+        width, height = _resized(extent, self._size)
+        if not 0 < width * height <= MAX_RESIZED_PIXELS:
             raise TooLarge(
-                f"has {picture.width} x {picture.height} pixels, which the model's settings make "
+                f"has {extent[0]} x {extent[1]} pixels, which the model's settings make "
                 f"{width} x {height}. That needs to be from 1 to {MAX_RESIZED_PIXELS} pixels."
             )
-        picture = picture.resize((width, height), self._settings.resample)
+        return width, height
+
+    def encode(self, data: bytes) -> dict[str, Array]:
+        """The tensors of one row."""
+        picture = self._open(data, self._settings.max_pixels)
+        self._resized(picture.size)  # refuses a thin strip before it is decoded
+        picture = self._decode(picture)
+        if self._channels == 1:
+            picture = picture.convert("L")
+        picture = picture.resize(self._resized(picture.size), self._settings.resample)
         for width, height in self._crops:  # what lies outside the picture is black
             left, top = (picture.width - width) // 2, (picture.height - height) // 2
             picture = picture.crop((left, top, left + width, top + height))

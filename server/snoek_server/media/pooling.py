@@ -11,7 +11,7 @@ from snoek_proto import InvalidModel, TensorInfo, TensorsInfo
 from snoek_proto.inference import Array
 from snoek_server.media.settings import PoolingMode, TextSettings
 from snoek_server.media.side_files import Find, read, validated
-from snoek_server.media.tokens import Prompts
+from snoek_server.media.tokens import EncodeDefaults
 
 # With the keys of older files, in the order in which several are joined.
 _MODES: dict[PoolingMode, tuple[str, Callable[[Array], Any]]] = {
@@ -36,17 +36,19 @@ class Pooling:
     source: str  # an output
     modes: tuple[PoolingMode, ...]  # none if that has one vector for each text already
     normalized: bool
-    dimensions: int | None
+    dimensions: int | None  # those past it are dropped
+    assumed: bool  # no file says how to pool
 
     def __str__(self) -> str:
         how = f"{' and '.join(self.modes)} of " if self.modes else ""
-        return f"{'normalised ' * self.normalized}{how}{self.source}"
+        doubt = " (no file says how to pool; see [text] in model.toml)" * self.assumed
+        return f"{'normalised ' * self.normalized}{how}{self.source}{doubt}"
 
     def embed(self, outputs: Mapping[str, Array], real: slice) -> Array:
         x: Array = outputs[self.source][0].astype(np.float32, copy=False)
         if self.modes:
             x = np.concatenate([_MODES[mode][1](x[real]) for mode in self.modes], dtype=np.float32)
-        return unit_length(x[None]) if self.normalized else x[None]
+        return (unit_length(x[None]) if self.normalized else x[None])[:, : self.dimensions]
 
 
 def unit_length(rows: Array) -> Array:
@@ -62,21 +64,23 @@ def read_pooling(
     listed = read(find, "modules.json", list[_Module])
     kinds = {module.type.rpartition(".")[2]: module.path for module in listed or ()}
     others = kinds.keys() - {"Transformer", "Pooling", "Normalize"}
-    if others and not (source.name == _WHOLE_GRAPH or settings.output or settings.pooling):
+    if others and not (_rank(source) == 2 and source.name in (_WHOLE_GRAPH, settings.output)):
         raise InvalidModel(
             f"modules.json has a {min(others)} module, which the graph lacks. "
             f"Export the whole model, with the output {_WHOLE_GRAPH!r}."
         )
-    modes: tuple[PoolingMode, ...] = ()
+    modes: tuple[PoolingMode, ...] | None = ()
     if _rank(source) == 3:
         modes = (settings.pooling,) if settings.pooling else _modes(find, kinds.get("Pooling"))
     by_files = listed is None or "Normalize" in kinds
     width = (source.shape or [None])[-1]
+    whole = width * max(len(modes or ()), 1) if isinstance(width, int) else None
     return Pooling(
         source.name,
-        modes,
+        ("mean",) if modes is None else modes,
         by_files if settings.normalize is None else settings.normalize,
-        width * max(len(modes), 1) if isinstance(width, int) else None,
+        min(filter(None, (whole, EncodeDefaults.of(find).truncate_dim)), default=None),
+        assumed=modes is None,
     )
 
 
@@ -99,13 +103,13 @@ def _source(settings: TextSettings, outputs: TensorsInfo, labelled: Collection[s
     )
 
 
-def _modes(find: Find, folder: str | None) -> tuple[PoolingMode, ...]:
+def _modes(find: Find, folder: str | None) -> tuple[PoolingMode, ...] | None:
     name = f"{PurePosixPath(folder or '1_Pooling').name}/config.json"
     if (config := read(find, name, dict[str, Any])) is None:
         if folder is None:
-            return ("mean",)
+            return None
         raise InvalidModel(f"modules.json needs {name}, which is missing.")
-    if config.get("include_prompt") is False and Prompts.default(find):
+    if config.get("include_prompt") is False and EncodeDefaults.of(find).prompt:
         raise InvalidModel(f"Snoek does not support 'include_prompt': false in {name}.")
     flagged = [mode for mode, (key, _) in _MODES.items() if config.get(f"pooling_mode_{key}")]
     modes = config.get("pooling_mode") or flagged or "mean"

@@ -1,6 +1,7 @@
 """transformers' image processors: what each assumes where its file is silent."""
 
 import re
+from dataclasses import dataclass
 from typing import Any
 
 from snoek_proto import InvalidModel
@@ -8,6 +9,7 @@ from snoek_server.media.settings import ImageSettings
 from snoek_server.media.side_files import Find, read, validated
 
 FILE = "preprocessor_config.json"
+JOINT_FILE = "processor_config.json"  # where transformers 5 saves it for text and images at once
 
 _HALVES = {"image_mean": 0.5, "image_std": 0.5}
 _IMAGENET = {"image_mean": [0.485, 0.456, 0.406], "image_std": [0.229, 0.224, 0.225]}
@@ -55,6 +57,8 @@ _BY_MODEL = {
     "mobilenet_v1": "MobileNetV1",
     "mobilenet_v2": "MobileNetV2",
 }
+# Every processor means the same by these.
+_COMMON = {"resample", "do_rescale", "rescale_factor", "do_normalize", "image_mean", "image_std"}
 # They bear on training or on Python's types, or ask for what we always do.
 _IGNORED = {
     "data_format",
@@ -69,9 +73,19 @@ _IGNORED = {
 }
 
 
+@dataclass
+class _Joint:
+    image_processor: dict[str, Any] | None = None
+
+
+def _saved(find: Find) -> dict[str, Any] | None:
+    joint = read(find, JOINT_FILE, _Joint) or _Joint()
+    return joint.image_processor or read(find, FILE, dict[str, Any])
+
+
 def read_image_settings(find: Find, table: ImageSettings | None) -> ImageSettings:
     """The processor's defaults, under its file, under the table of `model.toml`."""
-    file = read(find, FILE, dict[str, Any])
+    file = _saved(find)
     if file is None and table is None:
         raise InvalidModel(f"There is no {FILE} beside the model, and no [image] in model.toml.")
     file, ours = file or {}, table.model_dump(exclude_unset=True) if table else {}
@@ -83,7 +97,7 @@ def read_image_settings(find: Find, table: ImageSettings | None) -> ImageSetting
                 f"Snoek does not know the image processor {named!r}. "
                 "Give its size and its other steps under [image] in model.toml."
             )
-        kind, file = "", {}
+        kind, file = "", {key: value for key, value in file.items() if key in _COMMON}
 
     if kind == "Detr":
         file.pop("do_pad", None)  # to the largest in a batch, and each image here is its own

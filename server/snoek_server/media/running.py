@@ -93,7 +93,7 @@ class _Runner:
             return progress.results[0]
         axes = dict(zip(self._media.outputs, self._pool.verdict.output_axes, strict=False))
         try:
-            return self._stacked(progress.results, axes)
+            return self._stacked(progress.results, axes, {})
         except InvalidInput as error:
             return error
 
@@ -116,7 +116,9 @@ class _Runner:
                 raise InvalidInput(
                     "Their sizes differ, and the model has no mask. Send one by one."
                 )
-            tensors |= self._stacked(parts, {})
+            tensors |= self._stacked(
+                parts, {}, self._media.text.padding if self._media.text else {}
+            )
         return Row(tensors)
 
     def _pausing(self, items: Iterator[T]) -> Iterator[T]:
@@ -136,8 +138,10 @@ class _Runner:
         # Beside tensors there is only one row, and a sequence needs its state's outputs too.
         return {name: outputs[name] for name in asked} if asked and not request.tensors else outputs
 
-    def _stacked(self, parts: Sequence[Outputs], axes: Mapping[str, int | None]) -> Outputs:
-        """Along each tensor's batch axis, with zeros after any that is shorter than the others."""
+    def _stacked(
+        self, parts: Sequence[Outputs], axes: Mapping[str, int | None], padding: Mapping[str, int]
+    ) -> Outputs:
+        """Along each tensor's batch axis, with zeros or its `padding` after any shorter one."""
         stacked, size = {}, 0
         for name, first in parts[0].items():
             arrays = [part[name] for part in parts]
@@ -149,7 +153,8 @@ class _Runner:
             shape = [max(sizes) for sizes in zip(*[x.shape for x in arrays], strict=True)]
             shape[axis] = len(arrays)
             self._check_size(size := size + first.itemsize * math.prod(shape))
-            whole = stacked[name] = np.full(shape, b"" if first.dtype.hasobject else 0, first.dtype)
+            blank = b"" if first.dtype.hasobject else padding.get(name, 0)
+            whole = stacked[name] = np.full(shape, blank, first.dtype)
             for index, x in enumerate(arrays):
                 place = [*map(slice, x.shape)]
                 place[axis] = slice(index, index + 1)

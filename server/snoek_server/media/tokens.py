@@ -4,9 +4,11 @@ import json
 import os
 import re
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from functools import cached_property
+from typing import Any, Literal, Self
 
 import numpy as np
+from pydantic import PositiveInt
 
 from snoek_engine import Model
 from snoek_proto import InvalidInput, InvalidModel, TensorInfo, TensorsInfo, TooLarge
@@ -26,6 +28,7 @@ _ROLES = {
     "positions": ("position_ids",),
 }
 _POSITION_TABLE = re.compile(r"(position_embeddings?|wpe)\.weight(_quantized)?$")
+_VISUAL = re.compile("vision|visual")
 _USUAL_LENGTH = 512
 _UNLIMITED = 10**9  # transformers writes 1e30 for "no limit"
 _SAMPLE_BYTES = 32  # for each token that fits: far more than real text needs
@@ -43,33 +46,51 @@ class _ModelConfig:
     max_position_embeddings: int | None = None
     n_positions: int | None = None
     pad_token_id: int | None = None
+    text_config: "_ModelConfig | None" = None  # of a model that takes images too
 
 
 @dataclass
 class _SentenceConfig:
     max_seq_length: int | None = None
     do_lower_case: bool = False
+    processing_kwargs: dict[str, Any] | None = None
+    modality_config: dict[str, Any] = field(default_factory=dict)
+
+    def check(self) -> None:
+        if self.processing_kwargs or "message" in self.modality_config:
+            what = "'processing_kwargs'" if self.processing_kwargs else "the chat template"
+            raise InvalidModel(f"Snoek does not support {what} of sentence_bert_config.json.")
 
 
 @dataclass
-class Prompts:
+class EncodeDefaults:
+    """What sentence-transformers' `encode` does unless it is told otherwise."""
+
     default_prompt_name: str | None = None
     prompts: dict[str, str | None] = field(default_factory=dict)
+    truncate_dim: PositiveInt | None = None
 
     @classmethod
-    def default(cls, find: Find) -> str:
-        """What sentence-transformers puts before every text."""
-        found = read(find, "config_sentence_transformers.json", cls) or cls()
-        return found.prompts.get(found.default_prompt_name or "") or ""
+    def of(cls, find: Find) -> Self:
+        return read(find, "config_sentence_transformers.json", cls) or cls()
+
+    @property
+    def prompt(self) -> str:
+        return self.prompts.get(self.default_prompt_name or "") or ""
 
 
 class TextEncoder:
     def __init__(self, find: Find, settings: TextSettings, model: Model) -> None:
         if (spec := read(find, "tokenizer.json", dict[str, Any])) is None:
-            raise InvalidModel("There is no tokenizer.json beside the model.")
+            raise InvalidModel(
+                "There is no tokenizer.json beside the model. "
+                "A tokenizer's save_pretrained(FOLDER) writes one."
+            )
         own = read(find, "tokenizer_config.json", _TokenizerConfig) or _TokenizerConfig()
         config = read(find, "config.json", _ModelConfig) or _ModelConfig()
+        config = config.text_config or config
         sentence = read(find, "sentence_bert_config.json", _SentenceConfig) or _SentenceConfig()
+        sentence.check()
         # These two are whatever the tokenizer was last asked for before it was saved.
         truncation, padding = (spec.pop(key, None) or {} for key in ("truncation", "padding"))
         if sentence.do_lower_case:
@@ -79,12 +100,13 @@ class TextEncoder:
 
         self._inputs = _by_role(model.inputs)
         self.inputs = [info.name for info in self._inputs.values()]
-        self._prompt, self._vocabulary = Prompts.default(find), tokenizer.get_vocab_size()
+        self._prompt, self._vocabulary = EncodeDefaults.of(find).prompt, tokenizer.get_vocab_size()
         self._cut_left = str(own.truncation_side or truncation.get("direction")).lower() == "left"
         self._pad_left = padding.get("direction") == "Left"
         token = own.pad_token.get("content") if isinstance(own.pad_token, dict) else own.pad_token
         ids = padding.get("pad_id"), tokenizer.token_to_id(token or ""), config.pad_token_id, 0
         self._pad_id = next(x for x in ids if x is not None)
+        self.padding = {self._inputs["ids"].name: self._pad_id}  # the other inputs have zeros
         width = (self._inputs["ids"].shape or (None, None))[1]
         # Without a mask, padding is part of what the model was trained on.
         strategy = None if "mask" in self._inputs else padding.get("strategy")
@@ -128,16 +150,26 @@ class TextEncoder:
         return tensors, real
 
     def _checked(self, ids: list[int], truncate: bool) -> list[int]:
-        if len(ids) > self.max_length:
+        before, after = self._frame
+        start, end = len(before), len(ids) - len(after)
+        if ids and (ids[:start], ids[end:]) != self._frame:
+            raise _foreign(f"does not start with {before} and end with {after}")
+        if (excess := len(ids) - self.max_length) > 0:
             if not truncate:
                 raise self._too_long(str(len(ids)))
-            ids = ids[-self.max_length :] if self._cut_left else ids[: self.max_length]
+            cut = start if self._cut_left else max(end - excess, 0)
+            ids = ids[:cut] + ids[cut + excess :]
         for token in ids:
             if not 0 <= token < self._vocabulary:
-                raise InvalidInput(
-                    f"has the token {token}, and the model's own are 0 to {self._vocabulary - 1}."
-                )
+                raise _foreign(f"has the token {token}, outside 0 to {self._vocabulary - 1}")
         return ids
+
+    @cached_property
+    def _frame(self) -> tuple[list[int], list[int]]:
+        """The special tokens before and after every text."""
+        ids, bare = self._encoding(["a"]).ids, self._encoding(["a"], special=False).ids
+        start = _place_of(bare, ids, 0)
+        return ids[:start], ids[start + len(bare) :]
 
     def _tokenize(
         self, text: bytes, pair: bytes | None, truncate: bool
@@ -184,7 +216,7 @@ class TextEncoder:
         kept = [few, room - few] if parts[1:] and lengths[0] <= lengths[1] else [room - few, few]
         excess, end = [], 0
         for part, keep in zip(parts, kept, strict=False):
-            start = next(x for x in range(end, len(ids) + 1) if ids[x : x + len(part)] == part)
+            start = _place_of(part, ids, end)
             end = start + len(part)
             excess.append(slice(start, end - keep) if self._cut_left else slice(start + keep, end))
         return excess
@@ -194,6 +226,17 @@ class TextEncoder:
             f"has {count} tokens, and the model takes {self.max_length}. "
             "Shorten it, or set 'truncate' to true."
         )
+
+
+def _place_of(part: list[int], ids: list[int], start: int) -> int:
+    return next(x for x in range(start, len(ids) + 1) if ids[x : x + len(part)] == part)
+
+
+def _foreign(sign: str) -> InvalidInput:
+    return InvalidInput(
+        f"{sign}, so its tokens are not this model's. Send the text itself; "
+        "in LangChain, set check_embedding_ctx_length=False."
+    )
 
 
 def _tokenizer(spec: dict[str, Any]) -> Any:
@@ -228,6 +271,8 @@ def _by_role(inputs: TensorsInfo) -> dict[str, TensorInfo]:
 def _position_rows(model: Model) -> int:
     """The rows of the learned positions, where no file gives them. 0 if there are none."""
     tables = [
-        x.shape for name, x in model.graph.initializers.items() if _POSITION_TABLE.search(name)
+        x.shape
+        for name, x in model.graph.initializers.items()
+        if _POSITION_TABLE.search(name) and not _VISUAL.search(name)
     ]
     return min((shape.numpy()[0] for shape in tables if shape and len(shape) == 2), default=0)

@@ -56,6 +56,6 @@ export function choice(label, options, onchange) {
 }
 
 export function rounded(value) {
-  const digits = { maximumSignificantDigits: 3, maximumFractionDigits: 0 };
+  const digits = { maximumSignificantDigits: 2, maximumFractionDigits: 0 };
   return value.toLocaleString("en", { ...digits, roundingPriority: "morePrecision" });
 }

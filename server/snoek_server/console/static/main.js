@@ -47,6 +47,7 @@ function draw() {
         link(linkTo(x), x === model, x.name, twice(x) && h("small", {}, ` v${x.version}`)),
       ),
     );
+    nav.scrollLeft = (nav.querySelector("[aria-current]")?.offsetLeft ?? 0) - nav.clientWidth / 3;
   }
   if (changed("view", route, route ? model : [models, others])) {
     open(model ? modelView(model) : route ? missing() : overview(models, others, list));

@@ -29,15 +29,15 @@ function ranking(classes) {
 }
 
 function values(data) {
-  const short = (x) =>
-    typeof x === "number" && !Number.isInteger(x) ? Number(x.toPrecision(4)) : x;
+  const fraction = (x) => (Math.abs(x) < 1e-3 ? x.toExponential(2) : Number(x.toPrecision(4)));
+  const short = (x) => (typeof x === "number" && !Number.isInteger(x) ? fraction(x) : x);
   const text = (x) => (typeof x === "string" ? JSON.stringify(x) : String(short(x)));
   const more = data.length - VALUES_SHOWN;
-  const cells = data.slice(0, VALUES_SHOWN).map((x) => h("code", {}, text(x), " "));
-  return [
-    h("p", { class: "values" }, cells),
-    more > 0 && h("small", {}, `and ${more.toLocaleString("en")} more`),
-  ];
+  const texts = data.slice(0, VALUES_SHOWN).map(text);
+  const cell = (x) => h("code", {}, x, " ");
+  const grid = h("p", { class: "values" }, texts.map(cell));
+  grid.style.setProperty("--widest", `${Math.max(1, ...texts.map((x) => x.length))}ch`);
+  return [grid, more > 0 && h("small", {}, `and ${more.toLocaleString("en")} more`)];
 }
 
 function tensor({ name, shape, data }, ranked) {

@@ -13,10 +13,10 @@ function fileOf(body) {
 }
 
 export function curl({ path, body, ticket }) {
-  const start = key.get() ? 'curl -sS -H "Authorization: Bearer $SNOEK_API_KEY"' : "curl -sS";
+  const start = key.get() ? 'curl -sS -H "Authorization: Bearer $SNOEK_API_KEY" \\\n ' : "curl -sS";
   const data = fileOf(body)
     ? `--data-binary ${quoted(`@./${fileOf(body)}`)}`
-    : `--data-raw ${quoted(body)}`;
+    : `--data-raw ${quoted(body.trim())}`;
   const call = `${start} ${quoted(absolute(path))} \\\n  ${data}`;
   if (!ticket) return call;
   const fetch = `${start} -X POST ${quoted(absolute("v2/tickets/"))}"$ticket/fetch?wait=60"`;

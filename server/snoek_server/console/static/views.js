@@ -63,7 +63,8 @@ function tensors(kind, list) {
     datatype,
     h("code", {}, shape ? `[${shape.map((axis) => axis ?? "?").join(", ")}]` : "any"),
   ];
-  return list.length > 0 && table([kind, "Type", "Shape"], list.map(row));
+  const rows = list.map(row);
+  return rows.length > 0 && h("div", { class: "tensors" }, table([kind, "Type", "Shape"], rows));
 }
 
 export function modelView(model) {
