@@ -12,7 +12,7 @@ from http.client import parse_headers
 import numpy as np
 import pytest
 
-from snoek_client import DeadlineExceeded, InvalidInput, NotFound, Unauthenticated
+from snoek_client import DeadlineExceeded, InvalidInput, NotFound, Unauthenticated, Unavailable
 from tests.server.scheduled import body
 from tests.soak import models
 from tests.soak.transports import LOST_SECONDS, Transports, checked
@@ -153,7 +153,7 @@ class Caller:
     def abandon(self):
         """A call that may time out, and a ticket and a sequence that are left to expire."""
         model, inputs, check = self._question()
-        with suppress(DeadlineExceeded):
+        with suppress(DeadlineExceeded, Unavailable):  # or be refused, if it could not be in time
             check(self.transports.sdk.infer(model, inputs, timeout=self._rng.uniform(1e-4, 3e-3)))
         place = {"sequence_id": self._rng.bytes(8).hex(), "sequence_start": True}
         self.transports.submit("recurrent", {"x": self._rows(1)}, **place)
