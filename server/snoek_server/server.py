@@ -11,6 +11,7 @@ import uvloop
 from threadpoolctl import threadpool_limits
 
 from snoek_engine import available_cores
+from snoek_engine.heap import share_heaps
 from snoek_server import logs, stopping
 from snoek_server.backends import Hardware
 from snoek_server.probes import open_probes
@@ -45,6 +46,7 @@ def run(settings: Settings) -> None:
 def tuned() -> Iterator[None]:
     # The scheduler owns the cores; numpy's BLAS would start as many threads again for each run.
     with threadpool_limits(1, "blas"):
+        share_heaps()
         sys.setswitchinterval(_SWITCH_SECONDS)
         yield
 
