@@ -149,9 +149,10 @@ class Sequences:
             elif not step.job.ended:
                 _begin(step, fate)
 
-    async def _adopt(self, duty: str) -> None:
+    async def _adopt(self, duty: str) -> bool:
         """Its caller went with its replica, and the steps behind it are waiting."""
         await self.store.run(partial(self.abandon, duty))
+        return True
 
     def abandon(self, duty: str, tx: Transaction) -> None:
         step, key = duty.split(":", 1)

@@ -11,7 +11,7 @@ from functools import partial
 from importlib.metadata import version as package_version
 from math import inf
 
-from snoek_proto import InvalidInput, TensorsInfo, Unavailable
+from snoek_proto import InvalidInput, NotFound, TensorsInfo, Unavailable
 from snoek_proto.inference import CLASSES, Array, InferReply, InferRequest, size_of
 from snoek_server.classification import classes_wanted
 from snoek_server.parameters import options_of
@@ -226,8 +226,8 @@ class Service:
         """Returns the id of a ticket. Nobody waits for it, so no backlog is too long."""
         await self.wake(name)
         queue = self._queue(name, version)
-        asked, place = Submission(name, version, request), partial(self._place, queue, request, inf)
-        return await self.tickets.submit(queue.model, asked, key, place)
+        place = partial(self._place, queue, request, inf)
+        return await self.tickets.submit(queue.model, version, request, key, place)
 
     async def end_sequence(self, name: str, version: str, sequence: str) -> None:
         await self.wake(name)
@@ -281,9 +281,12 @@ class Service:
     async def _place_adopted(self, asked: Submission) -> Placed:
         """Even in a full queue, whose jobs may be waiting for this step of their sequence."""
         await self.wake(asked.model)
-        return self._place(
-            self._queue(asked.model, asked.version), asked.request, inf, promised=True
-        )
+        if (queue := self._queue(asked.model, asked.version)).model.identity != asked.identity:
+            raise NotFound(
+                f"Version {asked.version} of model {asked.model!r} has other weights than those "
+                "that accepted the ticket. Submit it again."
+            )
+        return self._place(queue, asked.request, inf, promised=True)
 
 
 async def _outcome(start: Callable[[Done], Work]) -> InferReply:

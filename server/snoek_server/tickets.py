@@ -5,11 +5,10 @@ silent. Both may then run it, but only the first result to reach the store count
 """
 
 import asyncio
-import hashlib
 import logging
 import secrets
 import time
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
@@ -18,14 +17,7 @@ from msgspec.structs import replace
 
 from snoek_engine import Request
 from snoek_proto import InvalidInput, NotFound, SnoekError, Unavailable
-from snoek_proto.inference import (
-    CLASSES,
-    MAX_REQUEST_BYTES,
-    Array,
-    InferReply,
-    InferRequest,
-    TicketState,
-)
+from snoek_proto.inference import MAX_REQUEST_BYTES, InferReply, InferRequest, TicketState
 from snoek_proto.statuses import status_of
 from snoek_server.caller import current_owner
 from snoek_server.failures import public
@@ -35,7 +27,7 @@ from snoek_server.scheduling.job import Job
 from snoek_server.sequences import Sequences, Step, in_doubt
 from snoek_server.store import ENTRY_BYTES, Budget, InDoubt, Transaction
 from snoek_server.store.interface import Duties, Watcher
-from snoek_server.store.records import Failure, Receipt, Submission, Ticket
+from snoek_server.store.records import Failure, Receipt, Submission, Ticket, digest_of
 from snoek_server.ticket_room import Claim, Room
 
 MAX_WAIT_SECONDS = 60  # proxies commonly drop a connection that is silent for longer
@@ -88,15 +80,24 @@ class Tickets:
         self._store.adopting = False
 
     async def submit(
-        self, model: ServedModel, asked: Submission, key: str, place: Callable[[], Placed]
+        self,
+        model: ServedModel,
+        version: str,
+        request: InferRequest,
+        key: str,
+        place: Callable[[], Placed],
     ) -> str:
-        """Set room aside for the result, store the request, start it, and return its id."""
+        """Set room aside for the result, store the request, start it, and return its id.
+
+        `version` is the one asked for, which may be none.
+        """
         if len(key) > MAX_NAME_LENGTH:
             raise InvalidInput(
                 f"An idempotency key may have {MAX_NAME_LENGTH} characters, got {len(key)}."
             )
-        owner, request, id = current_owner(), asked.request, secrets.token_hex(_ID_LENGTH // 2)
-        receipt = Receipt(id, _digest(model, request) if key else b"")
+        owner, id = current_owner(), secrets.token_hex(_ID_LENGTH // 2)
+        asked = Submission(model.name, model.version, model.identity, request)
+        receipt = Receipt(id, digest_of(version, request) if key else b"")
         receipt_key, extra = (
             (f"receipt:{owner}/{model.name}/{key}", ENTRY_BYTES) if key else ("", 0)
         )
@@ -300,30 +301,17 @@ class Tickets:
         if self._runs.get(run.id) is run:
             del self._runs[run.id]
 
-    async def _adopt(self, place: Callable[[Submission], Awaitable[Placed]], id: str) -> None:
-        def take_over(refusal: SnoekError | None, tx: Transaction) -> Ticket | None:
-            if (ticket := _unfinished(id, tx)) is None:
-                tx.end_duty(_TICKET, id)
-                return None
-            if ticket.takeovers >= MOST_TAKEOVERS:
-                lost = SnoekError(f"The ticket was given up after {MOST_TAKEOVERS} takeovers.")
-                self._end(tx, id, ticket, refusal or lost, ticket.size)
-                return None
-            guessed = ticket.guessed and ticket.state is TicketState.QUEUED  # or it has its room
-            takeovers = ticket.takeovers + 1
-            ticket = replace(ticket, state=TicketState.QUEUED, guessed=guessed, takeovers=takeovers)
-            self._put(tx, id, ticket)
-            return ticket
-
-        asked = await self._store.run(lambda tx: tx.get(f"submission:{id}", Submission))
-        run = refusal = ticket = None
+    async def _adopt(self, place: Callable[[Submission], Awaitable[Placed]], id: str) -> bool:
+        run = ticket = None
         try:
-            if asked:
+            if asked := await self._store.run(lambda tx: tx.get(f"submission:{id}", Submission)):
                 run = self._track(id, await place(asked), asked.request.without_inputs(), 0, False)
-        except (InvalidInput, NotFound) as error:  # another replica may yet have its model
-            refusal = public(error)
+        except Unavailable:
+            raise
+        except SnoekError as error:
+            return await self._store.run(partial(self._decline, id, public(error)))
         try:
-            ticket = await self._store.run(partial(take_over, refusal))
+            ticket = await self._store.run(partial(self._take_over, id))
         finally:
             if run and not ticket:
                 self._drop(run)
@@ -332,20 +320,35 @@ class Tickets:
             if run.step:
                 run.step.key = ticket.sequence  # which is its owner's
             self._start(run, None)
+        return True
+
+    def _take_over(self, id: str, tx: Transaction) -> Ticket | None:
+        if (ticket := _unfinished(id, tx)) is None:
+            tx.end_duty(_TICKET, id)
+            return None
+        if ticket.takeovers >= MOST_TAKEOVERS:
+            lost = SnoekError(f"The ticket was given up after {MOST_TAKEOVERS} takeovers.")
+            self._end(tx, id, ticket, lost, ticket.size)
+            return None
+        guessed = ticket.guessed and ticket.state is TicketState.QUEUED  # or it has its room
+        ticket = replace(ticket, state=TicketState.QUEUED, guessed=guessed, declined=0.0)
+        self._put(tx, id, ticket := replace(ticket, takeovers=ticket.takeovers + 1))
+        return ticket
+
+    def _decline(self, id: str, reason: SnoekError, tx: Transaction) -> bool:
+        """Another replica may have its model, or may be starting. Says whether it has ended."""
+        if (ticket := _unfinished(id, tx)) is None:
+            tx.end_duty(_TICKET, id)
+        elif not ticket.declined:
+            self._put(tx, id, replace(ticket, declined=time.time()))
+            return False
+        elif time.time() < ticket.declined + self._results.seconds:
+            return False
+        else:
+            self._end(tx, id, ticket, reason, ticket.size)
+        return True
 
 
 def _unfinished(id: str, tx: Transaction) -> Ticket | None:
     ticket = tx.get(f"ticket:{id}", Ticket)
     return None if ticket is None or ticket.ended else ticket
-
-
-def _digest(model: ServedModel, request: InferRequest) -> bytes:
-    inputs: Mapping[str, Array] = request.inputs
-    headers = [(name, inputs[name].dtype, inputs[name].shape) for name in sorted(inputs)]
-    wishes = [(name, x.get(CLASSES, 0)) for name, x in request.outputs.items()]
-    described = request.id, headers, wishes, sorted(request.parameters.items())
-    digest = hashlib.sha256(ascii((model.version, described)).encode())
-    for name, dtype, _ in headers:
-        array = inputs[name]
-        digest.update(ascii(array.tolist()).encode() if dtype.hasobject else array.tobytes())
-    return digest.digest()

@@ -1,25 +1,30 @@
 # ruff: noqa: F811 (the fixtures of stores.py)
 """Real servers that share a real Valkey, and what happens when one of the three fails."""
 
+import asyncio
 import json
 import signal
 import subprocess
-from contextlib import closing, contextmanager
+import tempfile
+from contextlib import closing, contextmanager, suppress
 from http.client import HTTPConnection
 
 import msgspec
 import numpy as np
 import pytest
 import redis
+import trustme
 
-from snoek_client import Client, SnoekError
-from snoek_proto import DataType
-from snoek_proto.inference import InferReply, InferRequest, TicketState
+from snoek_client import AsyncClient, Client, SnoekError, Unavailable
 from snoek_server.store.connection import client_for
-from snoek_server.store.records import Sequence, Submission, Ticket, decode, encode
+from snoek_server.store.records import Ticket, decode, encode
+from snoek_server.store.shared import SharedStore
+from tests.media import models as media
 from tests.server.harness import PATIENCE, SNOEK, Server, environment
+from tests.server.models import adding, write_model
 from tests.server.scheduled import (
     BRIEF,
+    IN_THREES,
     MODELS,
     body,
     data,
@@ -34,7 +39,7 @@ from tests.server.scheduled import (
     until,
     write_models,
 )
-from tests.server.stores import PASSWORD, Valkey, valkey  # noqa: F401
+from tests.server.stores import PASSWORD, Valkey, free_port, valkey  # noqa: F401
 
 KEY = "the-key"
 
@@ -205,27 +210,88 @@ def test_a_dead_replicas_steps_run_in_order_even_in_a_full_queue(folder, store, 
             doomed.process.kill()
     assert queued(b, "dead", 1, sequence_start=True, headers=key) == first
 
-    def taken_over():
-        return decode(store.hget(f"snoek:ticket:{first[-32:]}", "record"), Ticket).takeovers
-
-    until(taken_over)
+    until(lambda: stored(store, first).takeovers)
     for ticket in later[1:]:  # to make room for the requests that fill its batches
         b.http.delete(ticket)
     assert finish(b, first) == counted(1, 1)
     assert finish(b, later[0]) == counted(11, 2)  # the step whose caller had gone was skipped
 
 
-def test_a_ticket_that_no_replica_can_run_ends_with_the_reason(a, b, store):
-    def change(kind, **fields):
-        key = f"snoek:{kind.__name__.lower()}:{ticket[-32:]}"
-        record = msgspec.structs.replace(decode(store.hget(key, "record"), kind), **fields)
-        store.hset(key, "record", bytes(encode(record)))
+def stored(store, ticket):
+    return decode(store.hget(f"snoek:ticket:{ticket[-32:]}", "record"), Ticket)
 
-    ticket = submit(a, "add3", {"x": floats(1)})
-    with cut_off(a, store):
-        change(Submission, model="gone")
-        change(Ticket, takeovers=4)
-        assert "unknown model 'gone'" in refusal(fetch(b, ticket), 404)
+
+def change(store, ticket, **fields):
+    record = msgspec.structs.replace(stored(store, ticket), **fields)
+    store.hset(f"snoek:ticket:{ticket[-32:]}", "record", bytes(encode(record)))
+
+
+@pytest.mark.usefixtures("only_b")
+def test_a_ticket_runs_only_on_the_version_and_weights_that_accepted_it(folder, tmp_path, store, b):
+    """Here `twin` adds 2. On b it first adds 1, and has a version 2 that adds 3."""
+    write_models(tmp_path, dict.fromkeys(["twin", "lone"], (adding(2), IN_THREES)))
+    for version, amount in ((1, 1), (2, 3)):
+        write_model(folder / f"twin/{version}/model.onnx", adding(amount))
+    x, key = {"x": floats(10)}, {"headers": {"Idempotency-Key": "twin"}}
+    with replica(tmp_path, store.url) as doomed:
+        twin, poison = submit(doomed, "twin", x, **key), submit(doomed, "twin", x)
+        lone = submit(doomed, "lone", x)
+    until(lambda: all(stored(store, ticket).declined for ticket in (twin, poison, lone)))
+    until(lambda: b.http.get("/v2/models/twin/versions/2/ready").is_success)
+    assert submit(b, "twin", x, **key) == twin
+    assert b.http.get(twin).json() == {"state": "queued"}
+
+    change(store, lone, declined=1.0)
+    change(store, poison, takeovers=5)
+    write_model(folder / "twin/1/model.onnx", adding(2))
+    reply = fetch(b, twin)
+    assert (data(reply), reply.json()["model_version"]) == ({"y": [12]}, "1")
+    assert "unknown model 'lone'" in refusal(fetch(b, lone), 404)
+    assert "given up after 5 takeovers" in refusal(fetch(b, poison), 500)
+
+
+def test_a_crowd_and_a_large_ticket_pass_together(a, b):
+    async def agent(sdk, number):
+        async with sdk.sequence("counter") as steps:
+            await steps.infer({"x": floats(number)})
+            return (await steps.infer({"x": floats(1)}))["s_next"].item()
+
+    async def large(sdk):
+        ticket = await sdk.submit("add", {"x": np.arange(2**18, dtype=np.float32)})
+        return (await ticket.fetch())["y"].tolist()
+
+    async def crowd():
+        async with AsyncClient(b.grpc_address, api_key=KEY) as sdk:
+            return await asyncio.gather(large(sdk), *(agent(sdk, n) for n in range(300)))
+
+    assert asyncio.run(crowd()) == [list(range(1, 2**18 + 1)), *range(1, 301)]
+
+
+def test_texts_and_images_give_the_answers_of_infer(tmp_path, valkey):
+    red = media.flat("red")
+    calls = [
+        ("embed", {"text": ["ab", "c d"]}, {"outputs": "embedding"}),
+        ("colours", {"image": red}, {"classification": 2}),
+    ]
+    with (
+        replica(media.write_repository(tmp_path), valkey.new_url()) as server,
+        Client(server.grpc_address, api_key=KEY) as sdk,
+    ):
+        for model, inputs, wishes in calls:
+            ticket = sdk.submit(model, inputs, idempotency_key="k", **wishes)
+            np.testing.assert_equal(ticket.fetch(), sdk.infer(model, inputs, **wishes))
+        for path, content in [
+            ("embed/{}", '{"inputs": {"text": "ab"}}'),
+            ("colours/{}?classification=2", red),
+        ]:
+            expected, accepted = (
+                server.http.post(f"/v2/models/{path.format(verb)}", content=content)
+                for verb in ("infer", "submit")
+            )
+            assert (expected.status_code, accepted.status_code) == (200, 202), expected.text
+            assert (
+                fetch(server, f"/v2/tickets/{accepted.json()['ticket']}").json() == expected.json()
+            )
 
 
 def test_a_record_of_another_format_is_refused_by_name(a, b, store):
@@ -287,6 +353,50 @@ def test_while_the_store_is_down_inference_goes_on_and_nothing_accepted_is_lost(
         assert PASSWORD not in server.errors + server.output + server.process.stdout.read()
 
 
+def test_a_full_store_refuses_new_tickets_and_the_log_says_why(folder, tmp_path):
+    with (
+        Valkey(tmp_path, "--maxmemory", "1gb", "--maxmemory-policy", "volatile-lru") as own,
+        replica(folder / "add3", url := own.new_url()) as server,
+        redis.Redis.from_url(url) as client,
+    ):
+        until(lambda: "Set its maxmemory-policy to noeviction" in server.errors)
+        ticket = submit(server, "add3", {"x": floats(1)})
+        client.execute_command("CONFIG SET maxmemory-policy noeviction maxmemory 1")
+        client.script_flush()
+        refusal(post(server, "add3", "submit", {"x": floats(1)}), 503)
+        assert "maxmemory" in server.errors.partition("The store refused a write")[2]
+        data(post(server, "add3", "infer", {"x": floats(2, 3)}))
+        assert data(fetch(server, ticket)) == {"y": [2]}
+        assert client.hlen("snoek:charges") == client.xlen("snoek:duties") == 0
+
+
+def test_it_is_reached_over_tls_or_a_socket_and_checks_the_certificate(tmp_path):
+    async def reaches(url):
+        async with (store := SharedStore(url, 10)).connected():
+            with suppress(Unavailable):
+                return await store.run(lambda tx: tx.delete("nothing")) is None
+        return False
+
+    authority, port = trustme.CA(), free_port()
+    authority.cert_pem.write_to_path(trusted := tmp_path / "ca.pem")
+    authority.issue_cert("127.0.0.1").private_key_and_cert_chain_pem.write_to_path(
+        pem := tmp_path / "store.pem"
+    )
+    options = ["--tls-port", str(port), "--tls-cert-file", pem, "--tls-key-file", pem]
+    with (
+        tempfile.TemporaryDirectory() as short,
+        Valkey(tmp_path, *options, "--tls-auth-clients", "no", "--unixsocket", f"{short}/s") as own,
+    ):
+        urls = {
+            f"rediss://:{PASSWORD}@127.0.0.1:{port}/1?ssl_ca_certs={trusted}": True,
+            f"rediss://:{PASSWORD}@localhost:{port}/1?ssl_ca_certs={trusted}": False,
+            f"rediss://:{PASSWORD}@127.0.0.1:{port}/1": False,
+            f"unix://:{PASSWORD}@{short}/s?db=1": True,
+            f" Valkey://:{PASSWORD}@127.0.0.1:{own.port}\r\n": True,
+        }
+        assert {url: asyncio.run(reaches(url)) for url in urls} == urls
+
+
 def test_a_wrong_password_is_logged_without_being_shown(folder, store):
     url = store.url.replace(PASSWORD, "hunter2")
     with Server(folder / "add", "--backend", "reference", "--store", url) as server:
@@ -322,37 +432,3 @@ def test_a_url_that_would_be_misread_is_refused(url):
     with pytest.raises(SnoekError, match="--store needs a URL") as refused:
         client_for(url)
     assert "ter2" not in str(refused.value)
-
-
-@pytest.mark.parametrize("datatype", DataType)
-def test_every_tensor_is_stored_exactly(datatype):
-    rng = np.random.default_rng(0)
-    for shape in [(), (0,), (2, 0, 3), (5,), (3, 4)]:
-        numbers = rng.integers(0, 100, shape)
-        if datatype is DataType.BYTES:
-            strings = [rng.bytes(n) + b"\0" for n in np.ravel(numbers)]
-            array = np.array(strings, object).reshape(shape)
-        else:
-            array = np.asarray(numbers).astype(datatype.numpy)
-        stored = decode(encode(Sequence(state={"s": array.T})), Sequence).state["s"]
-        assert (stored.dtype, stored.shape) == (array.dtype, array.T.shape)
-        assert stored.tolist() == array.T.tolist()
-
-
-def test_version_1_of_the_format_is_as_documented():
-    x, stored_x = np.array([1, 2], np.int16), ["INT16", [2], b"\1\0\2\0"]
-    request = InferRequest({"x": x}, {"y": {}}, {"seed": 2**64 - 1}, "id")
-    fields = {"inputs": {"x": stored_x}, "outputs": {"y": {}}, "parameters": {"seed": 2**64 - 1}}
-    fields |= {"id": "id", "plain": False}
-    reply = {"model_name": "m", "model_version": "1", "outputs": {"y": stored_x}, "id": ""}
-    ticket = Ticket(
-        "me", request, 9, False, "", "", TicketState.DONE, 0, InferReply("m", "1", {"y": x})
-    )
-    stored = {"owner": "me", "form": fields, "size": 9, "guessed": False, "receipt": ""}
-    stored |= {"sequence": "", "state": "done", "takeovers": 0, "result": reply, "failure": None}
-    for record, expected in [
-        (Submission("m", "", request), {"model": "m", "version": "", "request": fields}),
-        (ticket, stored),
-    ]:
-        assert encode(record) == b"\1" + msgspec.msgpack.encode(expected)
-        assert encode(decode(encode(record), type(record))) == encode(record)

@@ -92,8 +92,10 @@ class Repository:
         allow_python: bool = False,
         lazy: bool = False,
         most_bytes: int | None = None,
+        replicated: bool = False,
     ) -> None:
         self.source, self._hardware, self._allow_python = source, hardware, allow_python
+        self._replicated = replicated
         self._most_bytes, self.lazy = most_bytes, lazy or most_bytes is not None
         self._entries = {name: self._new(name, files) for name, files in self._find().items()}
         self._first = set(self._entries.values())  # readiness waits for these alone
@@ -273,7 +275,10 @@ class Repository:
         await self._make_room(entry, plan)
         answer = partial(self.host.calls.answer, asyncio.get_running_loop(), entry.name)
         load = partial(
-            loading.load, hardware=self._hardware, answer=answer if self._allow_python else None
+            loading.load,
+            hardware=self._hardware,
+            answer=answer if self._allow_python else None,
+            replicated=self._replicated,
         )
         before = entry.models
         await self._in_thread(partial(plan.carry_out, load, before[-1] if before else None))

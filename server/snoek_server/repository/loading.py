@@ -20,11 +20,13 @@ from snoek_server.triton import config as triton
 from snoek_server.triton.contract import load_as_declared
 
 
-def load(file: ModelFile, hardware: Hardware, answer: Answer | None) -> ServedModel:
+def load(
+    file: ModelFile, hardware: Hardware, answer: Answer | None, replicated: bool = False
+) -> ServedModel:
     """`answer` is for a Python model's calls to others. Without it, no Python is run."""
     settings = read_model_settings(file)
     if not file.is_python:
-        return _load_graph(file, settings, hardware)
+        return _load_graph(file, settings, hardware, replicated)
     if answer is None:
         raise InvalidSettings(f"{file.path} is code, which is run only with --allow-python.")
     pool = PythonPool(file.name, file.path, settings.workers or 1, settings.max_run_seconds, answer)
@@ -39,11 +41,13 @@ def load(file: ModelFile, hardware: Hardware, answer: Answer | None) -> ServedMo
         settings=settings,
         labels=labels_of(file, settings, pool.outputs, None),
         state=state,
-        identity=_identity(file, state),
+        identity=_identity(file, state) if state or replicated else "",
     )
 
 
-def _load_graph(file: ModelFile, settings: ModelSettings, hardware: Hardware) -> ServedModel:
+def _load_graph(
+    file: ModelFile, settings: ModelSettings, hardware: Hardware, replicated: bool
+) -> ServedModel:
     config = triton.read(path) if (path := file.side_file(triton.FILE_NAME)) else None
     model = load_model(file.path) if config is None else load_as_declared(file.path, config)
     outputs = model.outputs
@@ -72,7 +76,7 @@ def _load_graph(file: ModelFile, settings: ModelSettings, hardware: Hardware) ->
         settings=settings,
         labels={**read_labels(file.side_file, outputs), **model.labels, **labels},
         state=state,
-        identity=_identity(file, state),
+        identity=_identity(file, state) if state or replicated else "",
         backend_reason=reason,
         media=media,
         triton=config,
@@ -93,8 +97,7 @@ def _state_of(
 
 
 def _identity(file: ModelFile, state: Mapping[str, str]) -> str:
-    if not state:
-        return ""
+    """Part of the stored format: to change it strands the tickets and sequences of a store."""
     digest, folder = hashlib.sha256(ascii(sorted(state.items())).encode()), file.path.parent
     weights = [folder / name for name in external_weights(file.path)]
     for path in [file.path, *(sorted(folder.glob("*.py")) if file.is_python else weights)]:

@@ -31,7 +31,7 @@ class ServedModel:
     settings: ModelSettings
     labels: Mapping[str, Sequence[int | str]]  # by output
     state: Mapping[str, str]  # from each input that a sequence supplies to the output that feeds it
-    identity: str  # of a model with state: equal on every replica that has the same file
+    identity: str  # a digest of its weights, if it has state or other replicas; else empty
     backend_reason: str = ""
     media: Media = field(default_factory=Media)
     triton: pb.ModelConfig | None = None  # its config.pbtxt

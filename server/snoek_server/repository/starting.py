@@ -24,6 +24,7 @@ def open_repository(settings: Settings, hardware: Hardware) -> Repository:
         allow_python=settings.allow_python,
         lazy=settings.lazy,
         most_bytes=settings.model_bytes,
+        replicated=bool(settings.store),
     )
     if not (repository.names or settings.admin_key):  # with which models may be loaded later
         raise source.nothing_found()

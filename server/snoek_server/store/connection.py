@@ -21,7 +21,7 @@ def client_for(url: str) -> Redis:
         if parts.scheme != "unix":
             int(parts.path.strip("/") or 0)  # or the client would quietly use database 0
         pool = BlockingConnectionPool.from_url(
-            parts.scheme + url[len(parts.scheme) :],  # in lower case
+            parts.scheme.replace("valkey", "redis") + url[len(parts.scheme) :],  # in lower case
             max_connections=_CONNECTIONS,
             timeout=_PATIENCE_SECONDS,
             socket_timeout=_PATIENCE_SECONDS,

@@ -53,7 +53,8 @@ class Transaction(Protocol):
 
 class Duties(NamedTuple):
     held: Collection[str]  # those that this replica is seeing to, at any moment
-    adopt: Callable[[str], Awaitable[None]]  # is given each that no replica holds
+    # Is given each that no replica holds. False leaves it to the others.
+    adopt: Callable[[str], Awaitable[bool]]
 
 
 class Store(ABC):

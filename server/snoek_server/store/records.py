@@ -1,9 +1,12 @@
 """What is stored, and its bytes: one for the format's version, and then MessagePack.
 
 docs/replicas.md describes the format. A change that an older server would misread needs a new
-version, as does one to InferRequest or InferReply, which are stored by their fields.
+version, as does one to InferRequest or InferReply, which are stored by their fields. Every later
+release must still read this one.
 """
 
+import hashlib
+import json
 from collections.abc import Mapping
 from typing import Any, TypeVar
 
@@ -12,7 +15,7 @@ from grpc import StatusCode
 
 from snoek_proto import DataType, InvalidInput, SnoekError
 from snoek_proto.header import TensorHeader
-from snoek_proto.inference import Array, InferReply, InferRequest, TicketState
+from snoek_proto.inference import CLASSES, Array, InferReply, InferRequest, TicketState
 from snoek_proto.raw import from_raw, to_raw
 from snoek_proto.statuses import error_for
 
@@ -35,6 +38,7 @@ class Ticket(msgspec.Struct, frozen=True):
     sequence: str  # likewise
     state: TicketState = TicketState.QUEUED
     takeovers: int = 0
+    declined: float = 0.0  # the Unix time since which replicas have been unable to take it over
     result: InferReply | None = None
     failure: Failure | None = None
 
@@ -53,7 +57,8 @@ class Submission(msgspec.Struct, frozen=True):
     """What another replica needs to run a ticket. It is kept until the ticket has ended."""
 
     model: str
-    version: str  # as asked for
+    version: str  # that accepted it, whichever was asked for
+    identity: str  # of that version's weights
     request: InferRequest
 
 
@@ -69,6 +74,17 @@ class Sequence(msgspec.Struct, frozen=True):
     state: Mapping[str, Array] | None = None  # by the name of the input
     model: str = ""  # the identity of the one that made the state
     size: int = 0  # that it is charged
+
+
+def digest_of(version: str, request: InferRequest) -> bytes:
+    """The same for a repeated request, whichever version its replica would choose for it."""
+    tensors = [(name, *_from_array(request.inputs[name])) for name in sorted(request.inputs)]
+    wishes = [(name, x.get(CLASSES, 0)) for name, x in request.outputs.items()]
+    described = version, request.id, [x[:-1] for x in tensors], wishes, dict(request.parameters)
+    digest = hashlib.sha256(json.dumps(described, sort_keys=True).encode())
+    for *_, raw in tensors:
+        digest.update(raw)
+    return digest.digest()
 
 
 def encode(record: object) -> bytearray:
