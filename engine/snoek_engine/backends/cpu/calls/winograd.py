@@ -54,3 +54,5 @@ class Winograd(NamedTuple):
     rows: Region  # [lines][y runs][y points] of [pixels][channels], then [pixels][columns]
     planes: Region  # [x points] of [tiles][depth]; then, one slice earlier, of [tiles][columns]
     depth: int  # with room for the lanes that a transform writes past the last channel
+    contrast: float  # the most by which a pixel's sums may exceed a neighbour's
+    floor: float  # smaller sums count as this

@@ -3,7 +3,7 @@
 from snoek_engine.backends.cpu.calls import Epilogue, Function, Matrix
 from snoek_engine.backends.cpu.kernels.elementwise import settle
 from snoek_engine.backends.cpu.kernels.language import inline
-from snoek_engine.backends.cpu.kernels.simd import load, splat, store, store_first, total
+from snoek_engine.backends.cpu.kernels.simd import load, splat, store, store_first
 from snoek_engine.backends.cpu.kernels.spans import Span
 from snoek_engine.backends.cpu.kernels.vector_math import at_least, at_most
 from snoek_engine.backends.cpu.target import LANES, PANEL
@@ -22,15 +22,14 @@ def copy_vectors(source: int, target: int, count: int) -> None:
 
 
 @inline
-def finish_line(epilogue: Epilogue, sums: Span, out: Matrix, pixels: Span, channels: Span) -> bool:
-    """From `sums`, an address and the step between pixels. Returns whether all were finite."""
+def finish_line(epilogue: Epilogue, sums: Span, out: Matrix, pixels: Span, channels: Span) -> None:
+    """From `sums`, an address and the step between pixels."""
     (bias, residual, (function, low, high)), (first, count) = epilogue, channels
-    start, probe = pixels.first * out.row_stride + first, splat(0, PANEL)
+    start = pixels.first * out.row_stride + first
     for i in range(pixels.size):
         index = start + i * out.row_stride
         for c in range(0, count, PANEL):
             value = load(sums.first, i * sums.size + c, PANEL)
-            probe += value - value  # stays 0 until an infinity or NaN comes
             if bias:
                 value += load(bias, first + c, PANEL)
             if residual:
@@ -39,7 +38,6 @@ def finish_line(epilogue: Epilogue, sums: Span, out: Matrix, pixels: Span, chann
                 value = at_most(at_least(value, low), high)
             store_first(out.address, index + c, value, count - c)
     settle_line(epilogue, out, pixels, channels)
-    return total(probe) == 0
 
 
 @inline

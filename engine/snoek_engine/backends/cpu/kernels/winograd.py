@@ -5,6 +5,7 @@ is done from start to end while it is in the cache: transformed, multiplied, and
 Last, the lines are transformed back along y.
 """
 
+import math
 from typing import NamedTuple
 
 from numba import float32
@@ -15,6 +16,7 @@ from snoek_engine.backends.cpu.kernels.elementwise import activate
 from snoek_engine.backends.cpu.kernels.language import inline
 from snoek_engine.backends.cpu.kernels.lines import clear, copy_vectors, finish_line
 from snoek_engine.backends.cpu.kernels.memory import blocks, read, write
+from snoek_engine.backends.cpu.kernels.simd import absolute, load, splat, total
 from snoek_engine.backends.cpu.kernels.spans import Span, span_of
 from snoek_engine.backends.cpu.kernels.sweeps import PREFETCHES, Heights, Sweep, heights, sweep_many
 from snoek_engine.backends.cpu.kernels.transforms import backward, forward
@@ -155,8 +157,23 @@ def _restore_tiles(p: Winograd, b: Block, point: int) -> None:
 
 
 @inline
+def _extremes(sums: Span, pixels: int, least: float, most: float) -> tuple[float, float]:
+    """Of the pixels' magnitudes, and those so far. An infinity or NaN makes `most` NaN for good."""
+    probe = float32(0)
+    for i in range(pixels):
+        lanes = splat(0, PANEL)
+        for c in range(0, sums.size, PANEL):
+            lanes += absolute(load(sums.first, i * sums.size + c, PANEL))
+        size = total(lanes)
+        least, most = size if size < least else least, size if size > most else most
+        probe += size - size
+    return least, most + probe
+
+
+@inline
 def _restore_rows(p: Winograd, b: Block) -> bool:
-    y, band, finite = p.y, p.x.outputs * p.x.dilation, True
+    """Whether the sums can be trusted: each has errors in proportion to the largest in its tile."""
+    y, band, trusted = p.y, p.x.outputs * p.x.dilation, True
     left = b.bands.first * band
     pixels = min(b.bands.size * band, p.target.width - left)
     out, column = Matrix(p.target.address, p.target_stride, 1), b.panels.first * PANEL
@@ -168,11 +185,14 @@ def _restore_rows(p: Winograd, b: Block) -> bool:
         if y.points > 1:
             rows = first, p.rows.step, 0
             backward(y.points, y.outputs, rows, rows, pixels * b.panels.size * PANEL, 1)
+        least, most = float32(math.inf), float32(0)
         for i in range(min(y.outputs, blocks(p.target.height - row, y.dilation))):
             pixel = (image * p.target.height + row + i * y.dilation) * p.target.width + left
             sums = Span(first + 4 * i * p.rows.step, b.panels.size * PANEL)
-            finite &= finish_line(p.epilogue, sums, out, Span(pixel, pixels), channels)
-    return finite
+            least, most = _extremes(sums, pixels, least, most)
+            finish_line(p.epilogue, sums, out, Span(pixel, pixels), channels)
+        trusted &= most <= p.contrast * max(least, p.floor * count)
+    return trusted
 
 
 def winograd(p: Winograd, chunk: int, scratch: int) -> int:

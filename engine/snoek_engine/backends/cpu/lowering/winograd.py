@@ -19,6 +19,9 @@ from snoek_engine.operators.windows import Window
 
 LEAST_TILES, MOST_TILES = 6 * ROWS, 16 * ROWS  # in a block, which reads all the weights once
 WIDE = 256  # columns, beside which it costs little that each thread transforms all the tiles
+# A pixel that is this much larger than one in its line of tiles would drown it in rounding errors.
+# Sums under the floor count as the floor, since silence beside a sound of usual size is harmless.
+CONTRAST, FLOOR = 128, 0.25
 
 
 def _transforms(axis: Tiling, size: int) -> list[Array]:
@@ -97,7 +100,7 @@ class Transformed:
         reading = source, *x.strides, before
         writing = out._replace(channels=layer.columns), out.channels, after
         tiling = self._weights.address, down, across, *slide.before, lines, bands, panels
-        call = Winograd._make((*reading, *writing, *tiling, rows, planes, depth))
+        call = Winograd._make((*reading, *writing, *tiling, rows, planes, depth, CONTRAST, FLOOR))
         work = lines.size * bands.size * across.dilation * self._size * panels.size
         chunks = self._groups * lines.blocks * bands.blocks * panels.blocks
         tape.add(call, chunks, work=self._groups * work, scratch=scratch)
