@@ -114,3 +114,18 @@ def test_an_input_too_small_for_its_tiles_is_summed_directly():
     inputs, constants = {"x": normal(rng, 1, 32, 3)}, {"w": normal(rng, 32, 32, 7)}
     nodes = "y = Conv<pads = [36, 36], dilations = [12]>(x, w)"
     assert "Winograd" not in check_native(nodes, inputs, constants)
+
+
+@pytest.mark.parametrize("huge", [300, -9999, 1e9, 1e36])
+@pytest.mark.parametrize("where", [np.s_[0, :, 9, 9], np.s_[0, :, 9], np.s_[0]], ids=str)
+def test_a_huge_value_leaves_other_windows_and_images_accurate(huge, where):
+    rng = np.random.default_rng(0)
+    x, constants = normal(rng, 2, 32, 24, 24), {"w": normal(rng, 32, 32, 3, 3, scale=0.06)}
+    nodes = "a = Conv<pads = [1, 1, 1, 1]>(x, w) y = Tanh(a)"
+    assert "Winograd" in check_native(nodes, {"x": x}, constants, tolerance=1e-4)
+    model = model_of(nodes, {"x": x}, constants)
+    usual = oracle(model, {"x": x})["y"]
+    x[where] = huge
+    apart = oracle(model, {"x": x})["y"] == usual
+    got = worker_of(model).execute_and_wait({"x": x})["y"]
+    np.testing.assert_allclose(got[apart], usual[apart], atol=2e-3)

@@ -10,7 +10,6 @@ from typing import Any
 
 import numpy as np
 
-from snoek_engine.backends.planned.recalling import Recall
 from snoek_engine.backends.planned.views import FLOAT, Buffer, Shape, View, dense_strides
 from snoek_engine.operators import Array
 from snoek_proto import SnoekError
@@ -34,7 +33,6 @@ class Arena(ABC):
     def __init__(self, limit: int, base: int, alignment: int) -> None:
         self.limit = limit
         self.arena = 0  # bytes
-        self.recall = Recall()
         self._base, self._alignment = base, alignment
         self._gaps = [(0, 2 * limit + 1)]  # starts and ends, in order; the last never runs out
         # A heap of the buffers in use, by a position before which they cannot be freed.
@@ -51,19 +49,22 @@ class Arena(ABC):
 
     def new(self, shape: Shape, order: Shape | None = None, dtype: np.dtype[Any] = FLOAT) -> View:
         """An uninitialised tensor in the first gap that fits, with its axes in `order`."""
-        size = rounded_up(math.prod(shape) * dtype.itemsize, self._alignment)
-        self._check(size)
-        gap = next(i for i, (start, end) in enumerate(self._gaps) if end - start >= size)
-        offset = self._gaps[gap][0]
-        self._check(offset + size)
+        size, gap = rounded_up(math.prod(shape) * dtype.itemsize, self._alignment), -1
+        for offset, end in self._gaps:
+            gap += 1
+            if end - offset >= size:
+                break
+        if offset + size > self.arena:
+            self._check(offset + size)
+            self.arena = offset + size
         self._placed.append(buffer := self._take(gap, offset, offset + size))
-        self.arena = max(self.arena, offset + size)
         return View(buffer, self._base + offset, shape, dense_strides(shape, order), dtype)
 
     def _take(self, gap: int, start: int, end: int) -> Buffer:
         buffer, (first, last) = Buffer(start, end - start), self._gaps[gap]
         if start < end:
-            self._gaps[gap : gap + 1] = [x for x in ((first, start), (end, last)) if x[0] < x[1]]
+            left = [(first, start)] if first < start else []
+            self._gaps[gap : gap + 1] = [*left, (end, last)] if end < last else left
             heappush(self._live, (0, start, buffer))
         return buffer
 

@@ -11,7 +11,7 @@ import onnx_ir as ir
 
 from snoek_engine.backends.planned.arena import Arena
 from snoek_engine.backends.planned.lowering import Lowered, Lowerings
-from snoek_engine.backends.planned.recalling import kind_of
+from snoek_engine.backends.planned.recalling import kind_of, recall
 from snoek_engine.backends.planned.views import FLOAT, Shape, View, dense_strides, shape_only
 from snoek_engine.operators import Array, attributes, shapes
 from snoek_engine.operators.arguments import checked_axis
@@ -59,9 +59,7 @@ def reshape(node: ir.Node, weights: object) -> Lowered:
         return Lowered(partial(_fixed_reshape, fixed), node.inputs[:1], takes_empty=True)
 
     def plan(tape: Arena, x: View, *sizes: Array | None) -> View:
-        [y] = tape.recall(
-            (kind, x.shape), sizes, lambda: step.evaluate([shape_only(x.shape), *sizes])
-        )
+        [y] = recall((kind, x.shape), sizes, lambda: step.evaluate([shape_only(x.shape), *sizes]))
         return reshaped(tape, x, y.shape)
 
     return Lowered(plan, node.inputs[:1], node.inputs[1:], takes_empty=True)
@@ -91,7 +89,7 @@ def view(node: ir.Node, weights: object) -> Lowered:
         ]
 
     def plan(tape: Arena, x: View, *sizes: Array | None) -> list[View]:
-        found = tape.recall((kind, x.shape, x.strides), sizes, partial(layouts, x, sizes))
+        found = recall((kind, x.shape, x.strides), sizes, partial(layouts, x, sizes))
         return [
             View(x.buffer, x.address + moved * x.dtype.itemsize, shape, strides, x.dtype)
             for moved, shape, strides in found

@@ -12,7 +12,7 @@ import onnx_ir as ir
 
 from snoek_engine.backends.planned.arena import Arena, NoKernel, OverLimit
 from snoek_engine.backends.planned.lowering import Lowered
-from snoek_engine.backends.planned.recalling import kind_of
+from snoek_engine.backends.planned.recalling import kind_of, recall
 from snoek_engine.backends.planned.views import Shape, View, dense_strides, shape_only
 from snoek_engine.operators import Array
 from snoek_engine.operators.registry import operand
@@ -36,6 +36,10 @@ class Member:
     @property
     def unrolled(self) -> bool:
         return self.lowered is not None and bool(self.step.bodies)
+
+    @cached_property
+    def measured(self) -> ir.Value:
+        return operand(self.node)
 
     @cached_property
     def kind(self) -> str:
@@ -68,6 +72,10 @@ class Store(Protocol):
     def shared(self, value: ir.Value) -> Stored: ...
 
 
+def _made_by(members: Sequence[Member]) -> list[ir.Value]:
+    return [value for member in members for value in member.step.outputs]
+
+
 class Planner(ABC):
     def __init__(
         self,
@@ -81,6 +89,7 @@ class Planner(ABC):
         self.last_use = {v: i for i, member in enumerate(members) for v in member.tensors}
         self.last_use |= dict.fromkeys(outputs, len(members))
         self._stored = {v: weights.shared(v) for v in self.last_use if v.const_value is not None}
+        self.dtypes = {v: v.dtype and v.dtype.numpy() for v in (*inputs, *_made_by(members))}
         self.sizes = {value for member in members for value in member.sizes}
         self.known = {v: c for v in self.sizes if (c := constant(v)) is not None}
 
@@ -126,6 +135,7 @@ class Values:
     def __init__(self, tape: Arena, planner: Planner) -> None:
         self._tape, self._known = tape, dict(planner.known)
         self._constants, self._last_use = planner.constants, planner.last_use
+        self._dtypes = planner.dtypes
         self._views: dict[ir.Value, View] = {}
         self._shapes: dict[ir.Value, Shape] = {}
 
@@ -146,35 +156,44 @@ class Values:
 
     def compute_all(self, members: Sequence[Member], start: int = 0) -> None:
         for position, member in enumerate(members, start):
-            self._compute(member)
-            self._tape.release(position)
+            if member.lowered is None:
+                self._compute_sizes(member)
+            else:
+                self._compute(member.step, member.lowered)
+                self._tape.release(position)
 
-    def _compute(self, member: Member) -> None:
-        step, lowered = member.step, member.lowered
-        if lowered is None:
-            for value, array in zip(step.outputs, self._sizes_of(member), strict=True):
-                self._known[value], self._shapes[value] = array, array.shape
-            return
-        views = [None if value is None else self._view(value) for value in lowered.tensors]
-        sizes = [None if value is None else self._known[value] for value in lowered.sizes]
-        if lowered.takes_empty or not any(view and 0 in view.shape for view in views):
-            made = lowered.plan(self._tape, *views, *sizes)
+    def _compute(self, step: HostStep, lowered: Lowered) -> None:
+        operands, is_empty = list[View | Array | None](), False
+        for value in lowered.tensors:
+            view = None if value is None else self._views.get(value) or self._view(value)
+            is_empty |= view is not None and 0 in view.shape
+            operands.append(view)
+        operands += map(self._known_or_absent, lowered.sizes)
+        if lowered.takes_empty or not is_empty:
+            made = lowered.plan(self._tape, *operands)
         else:
             made = self._empty_results(step)
-        for value, view in zip(
-            step.outputs, [made] if isinstance(made, View) else made, strict=True
-        ):
-            self._place(value, view)
+        if isinstance(made, View):
+            [value] = step.outputs
+            self._place(value, made)
+        else:
+            for value, view in zip(step.outputs, made, strict=True):
+                self._place(value, view)
+
+    def _known_or_absent(self, value: ir.Value | None) -> Array | None:
+        return None if value is None else self._known[value]
+
+    def _compute_sizes(self, member: Member) -> None:
+        for value, array in zip(member.step.outputs, self._sizes_of(member), strict=True):
+            self._known[value], self._shapes[value] = array, array.shape
 
     def _sizes_of(self, member: Member) -> list[Array]:
         step = member.step
         if member.measures:
-            shape = self._shapes[operand(member.node)]
-            return self._tape.recall(
-                (member.kind, shape), (), lambda: step.evaluate([shape_only(shape)])
-            )
-        arrays = [None if value is None else self._known[value] for value in step.inputs]
-        return self._tape.recall(member.kind, arrays, lambda: step.evaluate(arrays))
+            shape = self._shapes[member.measured]
+            return recall((member.kind, shape), (), lambda: step.evaluate([shape_only(shape)]))
+        arrays = [*map(self._known_or_absent, step.inputs)]
+        return recall(member.kind, arrays, lambda: step.evaluate(arrays))
 
     def _empty_results(self, step: HostStep) -> list[View]:
         """An empty operand mostly gives empty results, whose shapes its definition knows."""
@@ -207,11 +226,11 @@ class Values:
         return self._tape.dense(view)
 
     def _place(self, value: ir.Value, view: View) -> None:
-        if value.dtype is None or view.dtype != value.dtype.numpy():
+        if (dtype := self._dtypes[value]) is None or view.dtype != dtype:
             raise NoKernel("the kernels were chosen for another type")
         self._views[value], self._shapes[value] = view, view.shape
-        if view.buffer is not None:
-            view.buffer.last_use = max(view.buffer.last_use, self._last_use.get(value, 0))
+        if (buffer := view.buffer) and (use := self._last_use.get(value, 0)) > buffer.last_use:
+            buffer.last_use = use
 
     def _view(self, value: ir.Value) -> View:
         if value in self._views:

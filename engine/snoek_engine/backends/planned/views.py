@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 Shape = tuple[int, ...]
+Layout = tuple[Shape, Shape]  # a shape and its strides
 FLOAT = np.dtype(np.float32)
 
 
@@ -48,19 +49,19 @@ class View(NamedTuple):
     @property
     def order(self) -> Shape:
         """The axes as they lie in memory, outermost first."""
-        return _order(self.shape, self.strides)
+        return memory_order(self.shape, self.strides)
 
     def with_axes(self, shape: Shape, strides: Shape) -> "View":
         return View(self.buffer, self.address, shape, strides, self.dtype)
 
     def transpose(self, order: Sequence[int]) -> "View":
-        shape, strides = self.shape, self.strides
-        return self.with_axes(tuple(shape[a] for a in order), tuple(strides[a] for a in order))
+        shape, strides = self.shape.__getitem__, self.strides.__getitem__
+        return self.with_axes((*map(shape, order),), (*map(strides, order),))
 
     def broadcast(self, shape: Shape) -> "View":
         if shape == self.shape:
             return self
-        return self.with_axes(shape, _broadcast_strides(self.shape, self.strides, shape))
+        return self.with_axes(shape, broadcast_strides(self.shape, self.strides, shape))
 
     def part(self, axis: int, start: int, size: int) -> "View":
         address = self.address + start * self.strides[axis] * self.dtype.itemsize
@@ -84,14 +85,14 @@ def _is_dense(shape: Shape, strides: Shape) -> bool:
 
 
 @lru_cache(1024)
-def _order(shape: Shape, strides: Shape) -> Shape:
+def memory_order(shape: Shape, strides: Shape) -> Shape:
     if _is_dense(shape, strides) or 0 in strides:
         return tuple(range(len(shape)))
     return tuple(sorted(range(len(shape)), key=lambda axis: -abs(strides[axis])))
 
 
 @lru_cache(1024)
-def _broadcast_strides(shape: Shape, strides: Shape, wider: Shape) -> Shape:
+def broadcast_strides(shape: Shape, strides: Shape, wider: Shape) -> Shape:
     added = len(wider) - len(shape)
     steps = [0] * added
     for wanted, size, stride in zip(wider[max(added, 0) :], shape, strides, strict=True):

@@ -1,7 +1,7 @@
 """The geometry of convolutions and pools over one or two spatial axes, with the channels last."""
 
 from enum import Enum, auto
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
@@ -23,25 +23,25 @@ FILTER_TRANSFORMS = {
 }
 
 
+@lru_cache(256)  # a model's layers repeat their windows
+def _window(kernel: Shape, given: tuple[tuple[str, Any], ...], spatial: Shape) -> Window:
+    found = window(spatial, kernel, **dict(given))
+    if max(*map(max, vars(found).values()), *map(found.reach, range(len(spatial)))) > LARGEST_STEP:
+        raise NoKernel("positions could overflow")
+    if len(spatial) == 2:
+        return found
+    first = zip((1, 1, 1, 0, 0, 1), vars(found).values(), strict=True)
+    return Window(*((height, *width) for height, width in first))
+
+
 class Geometry:
     """A node's window. One over a single axis is given a height of 1."""
 
     def __init__(self, kernel: Shape, given: dict[str, Any]) -> None:
         self.order = (0, *range(2, 2 + len(kernel)), 1)
-        self._kernel, self._given = kernel, {k: given[k] for k in GEOMETRY if k in given}
-        self.window = lru_cache(16)(self._window)
-
-    def _window(self, spatial: Shape) -> Window:
-        found = window(spatial, self._kernel, **self._given)
-        if (
-            max(*map(max, vars(found).values()), *map(found.reach, range(len(spatial))))
-            > LARGEST_STEP
-        ):
-            raise NoKernel("positions could overflow")
-        if len(spatial) == 2:
-            return found
-        first = zip((1, 1, 1, 0, 0, 1), vars(found).values(), strict=True)
-        return Window(*((height, *width) for height, width in first))
+        named = ((name, given[name]) for name in GEOMETRY if name in given)
+        frozen = tuple((name, tuple(x) if isinstance(x, list) else x) for name, x in named)
+        self.window = partial(_window, tuple(kernel), frozen)
 
     def new(self, tape: Arena, x: View, channels: int) -> tuple[Window, View]:
         slide = self.window(x.shape[2:])

@@ -85,7 +85,7 @@ class Convolver:
         """`out` may have more channels than the filters make."""
         if self._transformed and self._transformed.pays(x.shape[0], slide.output):
             self._transformed.add(tape, as_images(x), out, slide, before, after)
-            # Winograd spreads an infinity or a huge value over its tile, so that is redone directly.
+            # An infinity or a huge value spoils its whole tile, so such a layer is redone directly.
             with tape.repairing():
                 self._add_direct(tape, activate(before, tape, x), out, slide, after)
         else:

@@ -54,20 +54,20 @@ def activate(activation: ActivationCall, tape: Tape, x: View) -> View:
     return target
 
 
+def _in_runs(tape: Tape, x: View, target: View) -> View:
+    """Kernels read runs of values, or one value many times."""
+    innermost = next(axis for axis in reversed(target.order) if target.shape[axis] > 1)
+    if x.broadcast(target.shape).strides[innermost] in (0, 1):
+        return x
+    return tape.dense(x.broadcast((*[1] * (target.ndim - x.ndim), *x.shape)), target.order)
+
+
 def combine(arithmetic: Arithmetic, tape: Tape, left: View, right: View) -> View:
     target = result_of(tape, left, right)
-    shape, order = target.shape, target.order
-    innermost = next((axis for axis in reversed(order) if shape[axis] > 1), None)
-
-    def readable(operand: View) -> View:
-        """Kernels read runs of values, or one value many times."""
-        wide = operand.broadcast(shape)
-        if innermost is None or wide.strides[innermost] in (0, 1):
-            return wide
-        own = operand.broadcast((*[1] * (len(shape) - operand.ndim), *operand.shape))
-        return tape.dense(own, order).broadcast(shape)
-
-    grid, (out, a, b), chunks = grid_of(tape, target, readable(left), readable(right))
+    grid, (out, a, b), chunks = grid_of(tape, target, left, right)
+    if not {a.column_stride, b.column_stride} <= {0, 1}:
+        left, right = _in_runs(tape, left, target), _in_runs(tape, right, target)
+        grid, (out, a, b), chunks = grid_of(tape, target, left, right)
     tape.add(Binary(arithmetic, out, a, b, *grid), chunks, work=8 * target.size)
     return target
 

@@ -24,12 +24,14 @@ def pad(node: ir.Node, weights: Weights) -> Lowered | None:
     mode, stored = given["mode"], weights.store(fill.astype(np.float32).reshape(()))
 
     def plan(tape: Tape, x: View, pads: Array | None, axes: Array | None) -> View:
-        amounts = integers(np.asarray(given["pads"]) if pads is None else pads)
-        chosen = checked_axes(range(x.ndim) if axes is None else axes, x.ndim)
+        amounts = integers(given["pads"] if pads is None else pads)
+        chosen = range(x.ndim) if axes is None else checked_axes(axes, x.ndim)
         if len(amounts) != 2 * len(chosen):
             raise ValueError("pads needs two values for each axis")
         margins, shape = {}, list(x.shape)
         for axis, before, after in zip(chosen, amounts, amounts[len(chosen) :], strict=False):
+            if not before and not after:
+                continue
             if (kept := x.shape[axis] + min(before, 0) + min(after, 0)) < 1:
                 raise NoKernel("nothing of an axis is left")
             x, shape[axis] = x.part(axis, max(-before, 0), kept), x.shape[axis] + before + after
@@ -44,8 +46,10 @@ def pad(node: ir.Node, weights: Weights) -> Lowered | None:
         for axis, (before, kept, after) in margins.items():
             inner, done = done, done.part(axis, -before, shape[axis])
             for start, size in ((-before, before), (kept, after)):
+                if not size:
+                    continue
                 source = View(None, stored.address, (), (), x.dtype)
-                if mode != "constant" and size:
+                if mode != "constant":
                     source = _beside(mode, inner, axis, start < 0, size)
                 tape.copy(source, inner.part(axis, start, size))
         return y
