@@ -8,8 +8,8 @@ from snoek_engine.backends.cpu.calls import Matrix, Status
 from snoek_engine.backends.cpu.calls.movement import Copy, Gather, Pad
 from snoek_engine.backends.cpu.kernels.language import inline
 from snoek_engine.backends.cpu.kernels.memory import at, copy_bytes, read, select, write
-from snoek_engine.backends.cpu.kernels.simd import Vec, interleave, load, store
 from snoek_engine.backends.cpu.kernels.spans import span_of
+from snoek_engine.backends.cpu.kernels.transposing import transpose_4x4
 
 TILE = 16  # columns that a transposition takes at once: a cache line of the target
 
@@ -30,27 +30,14 @@ def _from(matrix: Matrix, row: int, column: int, size: int) -> Matrix:
 
 
 @inline
-def transposed(source: int, stride: int) -> tuple[Vec, Vec, Vec, Vec]:
-    """The columns of a 4x4 block."""
-    a, b = load(source, 0, 4), load(source, stride, 4)
-    c, d = load(source, 2 * stride, 4), load(source, 3 * stride, 4)
-    a, b, c, d = interleave(a, c, 0), interleave(b, d, 0), interleave(a, c, 1), interleave(b, d, 1)
-    return interleave(a, b, 0), interleave(a, b, 1), interleave(c, d, 0), interleave(c, d, 1)
-
-
-@inline
 def _transpose(target: Matrix, source: Matrix, rows: int, columns: int) -> None:
     """Of four-byte items. The target's rows are dense, and the source's columns."""
     high, wide, step = rows & -4, columns & -4, target.row_stride
     for left in range(0, wide, TILE):
         for top in range(0, high, 4):
             for column in range(left, min(left + TILE, wide), 4):
-                a, b, c, d = transposed(_from(source, top, column, 4).address, source.column_stride)
-                place = _from(target, top, column, 4).address
-                store(place, 0, a)
-                store(place, step, b)
-                store(place, 2 * step, c)
-                store(place, 3 * step, d)
+                origin, place = _from(source, top, column, 4), _from(target, top, column, 4)
+                transpose_4x4(origin.address, source.column_stride, place.address, step)
     _copy_items(_from(target, 0, wide, 4), _from(source, 0, wide, 4), high, columns - wide, uint32)
     _copy_items(_from(target, high, 0, 4), _from(source, high, 0, 4), rows - high, columns, uint32)
 

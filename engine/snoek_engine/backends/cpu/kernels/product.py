@@ -7,7 +7,8 @@ from snoek_engine.backends.cpu.calls.product import BatchedProduct, Matrices, Pa
 from snoek_engine.backends.cpu.kernels.elementwise import finish, settle
 from snoek_engine.backends.cpu.kernels.language import inline, shared
 from snoek_engine.backends.cpu.kernels.memory import at, blocks, prefetch, read, select, write
-from snoek_engine.backends.cpu.kernels.simd import Vec, interleave, keep_first, load, splat, store
+from snoek_engine.backends.cpu.kernels.simd import Vec, keep_first, load, splat, store
+from snoek_engine.backends.cpu.kernels.transposing import transpose_4x4
 from snoek_engine.backends.cpu.target import PANEL, ROWS
 
 Starts = tuple[int, int, int, int, int, int]  # the address of each row of a tile
@@ -143,17 +144,6 @@ def multiply_plain(a: Matrix, b: int, out: Matrix, rows: int, depth: int, column
     multiply(m, 0, rows, 0, blocks(columns, PANEL))
 
 
-@inline
-def _transpose_4x4(source: int, stride: int, target: int) -> None:
-    a, b = load(source, 0, 4), load(source, stride, 4)
-    c, d = load(source, 2 * stride, 4), load(source, 3 * stride, 4)
-    a, b, c, d = interleave(a, c, 0), interleave(b, d, 0), interleave(a, c, 1), interleave(b, d, 1)
-    store(target, 0, interleave(a, b, 0))
-    store(target, PANEL, interleave(a, b, 1))
-    store(target, 2 * PANEL, interleave(c, d, 0))
-    store(target, 3 * PANEL, interleave(c, d, 1))
-
-
 @shared
 def pack(source: Matrix, depth: int, columns: int, target: int) -> None:
     """Lay a matrix out as `multiply` wants its right operand."""
@@ -171,7 +161,7 @@ def pack(source: Matrix, depth: int, columns: int, target: int) -> None:
             for i in range(0, count & -4, 4):
                 for k in range(0, whole, 4):
                     corner = first + 4 * (i * source.column_stride + k)
-                    _transpose_4x4(corner, source.column_stride, target + 4 * (k * PANEL + i))
+                    transpose_4x4(corner, source.column_stride, target + 4 * (k * PANEL + i), PANEL)
             for i in range(count):
                 for k in range(whole if i < count & -4 else 0, depth):
                     item = read(first, i * source.column_stride + k * source.row_stride, float32)
