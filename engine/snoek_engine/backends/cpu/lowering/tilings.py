@@ -19,7 +19,7 @@ MOST_TAPS = 1024  # transforming the weights takes time that grows with their sq
 # Times are counted in multiply-adds of one register.
 STORE_TIME = 4  # of a sum, when its product ends
 BYTE_TIME = 0.3  # of weights that come from memory, which hides behind the products
-BYTE_PRICE = 0.08  # what a byte of transformed weights must save in each run to be worth keeping
+BYTE_PRICE = 0.12  # what a byte of transformed weights must save in each run to be worth keeping
 FREE_BYTES = 96 * 1024  # so few stay in the cache
 LEAST_TILES = 4  # fewer take as long, waiting for their own sums
 LEAST_GAIN = 1.1
