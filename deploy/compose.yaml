@@ -15,6 +15,9 @@ x-settings: &settings
   SNOEK_ADMIN_KEY: ${SNOEK_ADMIN_KEY:-}
   # Every port is published on the host's loopback alone. Set a key before you change that.
   SNOEK_ALLOW_UNAUTHENTICATED: "true"
+  # Once it knows a name, a server with no key refuses other domains, as it does on loopback.
+  SNOEK_ALLOW_HOST: ${SNOEK_ALLOW_HOST:-snoek}
+  SNOEK_NAME: ${SNOEK_NAME:-}
 
 x-server: &server
   <<: *confined
@@ -50,7 +53,7 @@ services:
   proxy:
     <<: *confined
     profiles: [replicas]
-    image: haproxy:2.6-alpine
+    image: haproxy:3.0-alpine
     environment:
       DNS: 127.0.0.11:53 # Docker's own, which knows a replica's address after it restarts
       LISTEN_HTTP: :8080

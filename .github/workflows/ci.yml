@@ -15,11 +15,8 @@ jobs:
     strategy:
       matrix:
         python: ["3.11", "3.13"]
+    container: python:${{ matrix.python }}-bookworm # .ci/run takes programs from Debian
     steps:
       - uses: actions/checkout@v4
-      - uses: actions/setup-python@v5
-        with:
-          python-version: ${{ matrix.python }}
-          cache: pip
-          cache-dependency-path: constraints.txt
+      - uses: mamba-org/setup-micromamba@v2
       - run: .ci/run

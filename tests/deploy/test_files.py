@@ -10,7 +10,7 @@ import pytest
 
 from snoek_server.cli import settings_from
 from tests.deploy.files import COMPOSE, DEPLOY, documents
-from tests.server.harness import environment
+from tests.server.harness import Server, environment
 from tests.server.stores import program
 
 KUBERNETES = "1.33"
@@ -55,6 +55,21 @@ def resolved(*profiles, **variables):
 def test_compose_serves_the_example_alone_by_default():
     assert list(services := resolved()) == ["snoek"]
     assert services["snoek"]["volumes"][0]["source"] == str(DEPLOY.parent / "examples/models")
+
+
+def test_plain_compose_needs_no_key_and_keeps_other_sites_out():
+    variables = resolved()["snoek"]["environment"]
+    seven = (DEPLOY.parent / "examples/seven.json").read_bytes()
+    with Server(DEPLOY.parent / "examples/models", "--backend", "reference", **variables) as server:
+        for headers, status in [
+            ({}, 200),
+            ({"Origin": server.url}, 200),
+            ({"Origin": "http://example.com"}, 403),
+            ({"Host": "example.com"}, 403),
+        ]:
+            reply = server.http.post("/v2/models/digits/infer", content=seven, headers=headers)
+            assert reply.status_code == status
+    assert variables["SNOEK_ALLOW_UNAUTHENTICATED"] == "true"  # the image binds every interface
 
 
 def test_every_profile_is_confined_and_finds_its_files():
