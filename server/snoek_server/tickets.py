@@ -89,7 +89,7 @@ class Tickets:
     ) -> str:
         """Set room aside for the result, store the request, start it, and return its id.
 
-        `version` is the one asked for, which may be none.
+        `version` is the one asked for. A repeat that names none may reach a newer one.
         """
         if len(key) > MAX_NAME_LENGTH:
             raise InvalidInput(
@@ -97,16 +97,17 @@ class Tickets:
             )
         owner, id = current_owner(), secrets.token_hex(_ID_LENGTH // 2)
         asked = Submission(model.name, model.version, model.identity, request)
-        receipt = Receipt(id, digest_of(version, request) if key else b"")
+        receipt = Receipt(id, model.version, digest_of(request) if key else b"")
         receipt_key, extra = (
             (f"receipt:{owner}/{model.name}/{key}", ENTRY_BYTES) if key else ("", 0)
         )
 
         def repeated(tx: Transaction) -> str | None:
-            earlier = tx.get(receipt_key, Receipt) if key else None
-            if earlier and earlier.digest != receipt.digest:
+            if not key or (earlier := tx.get(receipt_key, Receipt)) is None:
+                return None
+            if earlier.digest != receipt.digest or version not in ("", earlier.version):
                 raise InvalidInput(f"The idempotency key {key!r} was used for another request.")
-            return earlier.ticket if earlier else None
+            return earlier.ticket
 
         def accept(tx: Transaction) -> tuple[str, Request | None]:
             if earlier := repeated(tx):

@@ -1,5 +1,7 @@
 """deploy/ray/serve.yaml on a local cluster of two nodes: `make ray-check`."""
 
+import asyncio
+import copy
 import os
 import secrets
 import subprocess
@@ -16,13 +18,16 @@ import pytest
 import tritonclient.http as triton
 import yaml
 
+from snoek_proto import SnoekError
 from tests.deploy.files import DEPLOY
 from tests.server.harness import PATIENCE
 from tests.server.scheduled import (
     MODELS,
+    body,
     data,
     floats,
     post,
+    refusal,
     submit,
     together,
     until,
@@ -58,6 +63,11 @@ def site(tmp_path_factory):
     configuration["http_options"]["port"] = port = free_port()
     folder = write_models(tmp_path_factory.mktemp("models"), models)
     configuration["applications"][0]["args"]["serve"] = [str(folder), "--takeover-seconds", 2]
+    storeless = copy.deepcopy(configuration["applications"][0])
+    storeless |= {"name": "storeless", "route_prefix": "/storeless"}
+    storeless["args"]["serve"] = [str(folder / "counter"), "--store", ""]
+    storeless["deployments"][0] |= {"num_replicas": 1, "ray_actor_options": {"num_cpus": 0}}
+    configuration["applications"].append(storeless)
     (file := tmp_path_factory.mktemp("ray") / "serve.yaml").write_text(yaml.dump(configuration))
 
     with (
@@ -95,7 +105,7 @@ def site(tmp_path_factory):
 def replicas():
     def is_replica(process):
         with suppress(psutil.NoSuchProcess):
-            return "".join(process.cmdline()).startswith("ray::ServeReplica")
+            return "".join(process.cmdline()).startswith("ray::ServeReplica:snoek")
 
     return list(filter(is_replica, psutil.Process().children(recursive=True)))
 
@@ -119,6 +129,27 @@ def test_it_answers_tritonclient_from_two_nodes(site):
     assert steps == list(range(1, 11))
 
     assert len({replica.ppid() for replica in replicas()}) == 2  # each node has its own raylet
+
+
+def test_without_a_store_it_refuses_tickets_and_sequences(site):
+    path, x = "/storeless/v2/models/counter", {"x": floats(1)}
+    whole = body(x | {"s": floats(2), "s_len": floats(0)})
+    until(lambda: site.http.get(f"{path}/ready").is_success)
+    assert data(site.http.post(f"{path}/infer", json=whole))["s_next"] == [3]
+    for verb, sent in [("submit", whole), ("infer", body(x, sequence_id=1, sequence_start=True))]:
+        assert "--store" in refusal(site.http.post(f"{path}/{verb}", json=sent), 400)
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"), [([], "SNOEK_API_KEY"), (["--tls-cert", __file__], "http_options")]
+)
+def test_a_replica_does_not_start_unguarded(options, cause):
+    from snoek_server import ray_app
+
+    with mock.patch.dict(os.environ, SNOEK_API_KEY=""), pytest.raises(SnoekError, match=cause):
+        asyncio.run(ray_app._replica(["models", *options]).__aenter__())
+    with pytest.raises(SnoekError, match="one key, 'serve', with a list"):
+        ray_app.application({"serve": "models"})
 
 
 def test_it_survives_the_loss_of_a_replica_with_every_ticket(site):

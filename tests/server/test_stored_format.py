@@ -27,8 +27,9 @@ RECORDS = {
     "snoek:receipt:e5bdf022f3f69e9433ab9cf5f11e777f/sum/first": (
         "tickets 1024",
         (
-            b"\x01\x82\xa6ticket\xd9 dddddddddddddddddddddddddddddddd\xa6digest\xc4 X\x81@\x94\x1bd"
-            b"\xddz\x90\xcb\x14_f/j\xaf\xf8*\x03-\x9f\xdb\xef\xa6Z\xfe\x1f\x18\x01\xbc{D"
+            b"\x01\x83\xa6ticket\xd9 dddddddddddddddddddddddddddddddd\xa7version\xa11\xa6digest\xc4"
+            b" \xf8\x7f#W\x94\x1a|!\xa5\x88\xdcv\xe3\x88/\x87\xbd\xbc\x86d\x9bG\xd8=]\xc1\x0b\xb3w"
+            b"\x18\x8d\xb5"
         ),
     ),
     "snoek:sequence:e5bdf022f3f69e9433ab9cf5f11e777f/sum/7": (
@@ -46,18 +47,6 @@ RECORDS = {
             b"dee5162eac7cc410d10a9af9760c990baf8f\xa7request\x85\xa6inputs\x81\xa1x\x93\xa4FP32"
             b"\x91\x01\xc4\x04\x00\x00\x00@\xa7outputs\x80\xaaparameters\x81\xabsequence_id\x07\xa2"
             b"id\xa0\xa5plain\xc2"
-        ),
-    ),
-    "snoek:ticket:dddddddddddddddddddddddddddddddd": (
-        "tickets 1284",
-        (
-            b"\x01\x8b\xa5owner\xd9 e5bdf022f3f69e9433ab9cf5f11e777f\xa4form\x85\xa6inputs\x80\xa7o"
-            b"utputs\x80\xaaparameters\x81\xb2binary_data_output\xc2\xa2id\xa0\xa5plain\xc2\xa4size"
-            b"\xcd\x05\x04\xa7guessed\xc2\xa7receipt\xd92receipt:e5bdf022f3f69e9433ab9cf5f11e777f/s"
-            b"um/first\xa8sequence\xd9/sequence:e5bdf022f3f69e9433ab9cf5f11e777f/sum/7\xa5state\xa4"
-            b"done\xa9takeovers\x00\xa8declined\xcb\x00\x00\x00\x00\x00\x00\x00\x00\xa6result\x84"
-            b"\xaamodel_name\xa3sum\xadmodel_version\xa11\xa7outputs\x81\xa1y\x93\xa4FP32\x91\x01"
-            b"\xc4\x04\x00\x00\xa0@\xa2id\xa0\xa7failure\xc0"
         ),
     ),
     "snoek:ticket:ffffffffffffffffffffffffffffffff": (
@@ -79,6 +68,18 @@ RECORDS = {
             b"\xcd\x05\x04\xa7guessed\xc2\xa7receipt\xa0\xa8sequence\xd9/sequence:e5bdf022f3f69e943"
             b"3ab9cf5f11e777f/sum/7\xa5state\xa6queued\xa9takeovers\x00\xa8declined\xcb\x00\x00\x00"
             b"\x00\x00\x00\x00\x00\xa6result\xc0\xa7failure\xc0"
+        ),
+    ),
+    "snoek:ticket:dddddddddddddddddddddddddddddddd": (
+        "tickets 1284",
+        (
+            b"\x01\x8b\xa5owner\xd9 e5bdf022f3f69e9433ab9cf5f11e777f\xa4form\x85\xa6inputs\x80\xa7o"
+            b"utputs\x80\xaaparameters\x81\xb2binary_data_output\xc2\xa2id\xa0\xa5plain\xc2\xa4size"
+            b"\xcd\x05\x04\xa7guessed\xc2\xa7receipt\xd92receipt:e5bdf022f3f69e9433ab9cf5f11e777f/s"
+            b"um/first\xa8sequence\xd9/sequence:e5bdf022f3f69e9433ab9cf5f11e777f/sum/7\xa5state\xa4"
+            b"done\xa9takeovers\x00\xa8declined\xcb\x00\x00\x00\x00\x00\x00\x00\x00\xa6result\x84"
+            b"\xaamodel_name\xa3sum\xadmodel_version\xa11\xa7outputs\x81\xa1y\x93\xa4FP32\x91\x01"
+            b"\xc4\x04\x00\x00\xa0@\xa2id\xa0\xa7failure\xc0"
         ),
     ),
 }

@@ -66,6 +66,7 @@ class Receipt(msgspec.Struct, frozen=True):
     """What an idempotency key was used for."""
 
     ticket: str
+    version: str  # that accepted it
     digest: bytes
 
 
@@ -76,11 +77,11 @@ class Sequence(msgspec.Struct, frozen=True):
     size: int = 0  # that it is charged
 
 
-def digest_of(version: str, request: InferRequest) -> bytes:
-    """The same for a repeated request, whichever version its replica would choose for it."""
+def digest_of(request: InferRequest) -> bytes:
+    """The same for a repeated request, however its tensors were sent."""
     tensors = [(name, *_from_array(request.inputs[name])) for name in sorted(request.inputs)]
     wishes = [(name, x.get(CLASSES, 0)) for name, x in request.outputs.items()]
-    described = version, request.id, [x[:-1] for x in tensors], wishes, dict(request.parameters)
+    described = request.id, [x[:-1] for x in tensors], wishes, dict(request.parameters)
     digest = hashlib.sha256(json.dumps(described, sort_keys=True).encode())
     for *_, raw in tensors:
         digest.update(raw)
