@@ -2,6 +2,7 @@
 
 import json
 import math
+import reprlib
 import shlex
 from urllib.parse import quote
 
@@ -20,6 +21,7 @@ def describe(model: ServedModel, base_url: str) -> list[str]:
         f"{model.name}, version {model.version}, on the {model.pool.backend} backend{why}",
         *(f"  input   {tensor}" for tensor in model.inputs),
         *(f"  output  {tensor}" for tensor in model.outputs),
+        *(f"  labels  {name}: {reprlib.repr(list(x))}" for name, x in model.labels.items()),
         *(f"  state   {name} from {output}" for name, output in model.state.items()),
         *(f"  {name[:5]:8}{note}" for name, note in model.media.notes.items()),
         f"  batch   {model.pool.verdict}",

@@ -5,6 +5,7 @@ and from a pipe, it is copied only by the kernel.
 """
 
 import asyncio
+import gc
 import pickle
 import subprocess
 import sys
@@ -69,6 +70,8 @@ def _answer(function: Callable[..., object], arguments: tuple[object, ...]) -> o
 
 
 if __name__ == "__main__":
+    gc.disable()  # it would take three quarters of the time to parse many small lists
     with suppress(EOFError, BrokenPipeError, pickle.UnpicklingError):
         while True:
             _send(_answer(*pickle.load(sys.stdin.buffer)), sys.stdout.buffer)
+            gc.collect(0)

@@ -45,6 +45,8 @@ def fetch(address: Path) -> tuple[str, int, Path]:
 
         files = [file.rfilename for file in info.siblings or ()]
         model = choose(repo, files, wanted)
+        if not (folder / model).exists():  # the progress bar shows only on a terminal
+            print(f"Fetching hf://{repo}/{model} into {folder}", file=sys.stderr)
 
         def download(*names: str) -> None:
             for file in filter(names.__contains__, files):

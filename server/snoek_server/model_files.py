@@ -8,6 +8,7 @@ SIDE_FILES = (
     "config_sentence_transformers.json",
     "modules.json",
     "preprocessor_config.json",
+    "processor_config.json",
     "sentence_bert_config.json",
     "tokenizer.json",
     "tokenizer_config.json",

@@ -63,6 +63,26 @@ def test_a_batch_through_the_sdk(sdk):
     assert labels(got["logits"][:, 0]) == [LABELS[2], "red"]
 
 
+def large(colour):
+    return file_of(Image.new("RGB", (1000, 1000), colour), compress_level=1)
+
+
+def test_long_requests_let_others_by_and_lose_nothing(sdk, run):
+    """The server has one worker."""
+    red, green = large("red"), large("lime")
+    endless = [sdk.submit("colours", {"image": [red] * 500}) for _ in range(2)]
+    order = np.random.default_rng(0).integers(2, size=40)
+    images = [(red, green)[x] for x in order]
+    behind = sdk.submit("colours", {"image": images})
+    assert sdk.infer("colours", {"image": green})["logits"].argmax() == 1
+    assert not any(ticket.ready() for ticket in endless)
+    for ticket in reversed(endless):
+        ticket.cancel()
+    assert_array_equal(behind.fetch()["logits"].argmax(1), order)
+    offline = run(models.COLOURS, {"preprocessor_config.json": models.VIT}, image=images)
+    assert_array_equal(offline["logits"].argmax(1), order)
+
+
 def test_pictures_in_a_sequence(sdk):
     with sdk.sequence("watcher") as agent:
         agent.infer({"image": flat((1, 2, 3))}, outputs=["total"])

@@ -10,7 +10,7 @@ from snoek_proto.media import MEDIA_INPUTS
 from snoek_server.discovery import ModelFile
 from snoek_server.media.front import Media
 from snoek_server.media.loading import load_media, read_labels
-from snoek_server.media.running import Outputs, run_together
+from snoek_server.media.running import Outputs, Unfinished, run_together
 from snoek_server.model_settings import read_model_settings
 from snoek_server.parameters import Options
 
@@ -42,6 +42,8 @@ def run_once(
         return {name: outputs[name] for name in only or outputs}, labels
     with BatchingPool(model, backend) as pool:
         (outcome,) = run_together(media, pool, [request])
+        while isinstance(outcome, Unfinished):
+            (outcome,) = run_together(media, pool, [outcome.rest])
     if isinstance(outcome, Exception):
         raise outcome
     return outcome, labels

@@ -5,9 +5,9 @@ would get alone, even from a model that mixes rows.
 """
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+import time
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TypeVar
 
 import numpy as np
 
@@ -17,33 +17,52 @@ from snoek_proto.inference import Array
 from snoek_proto.media import IMAGE, TEXT
 from snoek_server.media.front import EMBEDDING, TOKEN_COUNT, Media, MediaRequest, Row
 
-T = TypeVar("T")
 Outputs = dict[str, Array]
 
 # A run holds about this much, which bounds its memory. A longer one would be no faster.
 RUN_TOKENS, RUN_PIXEL_BYTES = 1024, 2**22
+TURN_SECONDS = 0.2  # after which a request of many items lets its model's other callers by
 
 
 @dataclass(eq=False)
 class _Progress:
     request: MediaRequest
+    rows: Iterator[Row | None]  # None wherever it may stop
+    more: bool = True
     results: list[Outputs] = field(default_factory=list)
     size: int = 0
     error: Exception | None = None
+
+
+@dataclass(slots=True, eq=False, kw_only=True)
+class _Rest(Request):
+    progress: _Progress
+
+
+class Unfinished(Exception):
+    """The outcome of a request that has had its turn. Running `rest` goes on with it."""
+
+    def __init__(self, rest: Request) -> None:
+        self.rest = rest
 
 
 def run_together(
     media: Media, pool: BatchingPool, requests: Sequence[Request], pause: Pause | None = None
 ) -> list[Outputs | Exception]:
     """As the pool's method of this name, for requests of which some hold text or images."""
-    plain = [x for x in requests if not isinstance(x, MediaRequest)]
+    plain = [x for x in requests if not isinstance(x, MediaRequest | _Rest)]
     outcomes = dict(zip(plain, pool.run_together(plain, pause) if plain else (), strict=True))
-    started = [_Progress(x) for x in requests if isinstance(x, MediaRequest)]
     runner = _Runner(media, pool, pause)
-    for progress in started:
+    started: dict[Request, _Progress] = {}
+    for request in requests:
+        if isinstance(request, MediaRequest):
+            started[request] = _Progress(request, runner.rows(request))
+        elif isinstance(request, _Rest):
+            started[request] = request.progress
+    for progress in started.values():
         runner.add(progress)
     runner.flush()
-    outcomes |= {progress.request: runner.outcome(progress) for progress in started}
+    outcomes |= {request: runner.outcome(progress) for request, progress in started.items()}
     return [outcomes[request] for request in requests]
 
 
@@ -55,19 +74,25 @@ class _Runner:
         self._fullness = 0.0
 
     def add(self, progress: _Progress) -> None:
+        end = time.monotonic() + TURN_SECONDS if progress.request.rows > 1 else math.inf
         try:
-            for row in self._rows(progress.request):
-                request = self._pool.request(row.tensors, progress.request.seed)
-                self._next.append((progress, row, request))
-                self._fullness += (
-                    row.real.stop / RUN_TOKENS if row.real else request.size / RUN_PIXEL_BYTES
-                )
-                if self._fullness >= 1 or len(self._next) == self._pool.max_rows:
-                    self.flush()
-                if progress.error:
-                    break
+            for row in progress.rows:
+                if self._pause is not None:
+                    self._pause.honour()
+                if row is not None:
+                    self._add_row(progress, row)
+                if progress.error or time.monotonic() > end:
+                    return
+            progress.more = False
         except Exception as error:
             progress.error = error
+
+    def _add_row(self, progress: _Progress, row: Row) -> None:
+        request = self._pool.request(row.tensors, progress.request.seed)
+        self._next.append((progress, row, request))
+        self._fullness += row.real.stop / RUN_TOKENS if row.real else request.size / RUN_PIXEL_BYTES
+        if self._fullness >= 1 or len(self._next) == self._pool.max_rows:
+            self.flush()
 
     def flush(self) -> None:
         batch = [entry for entry in self._next if entry[0].error is None]
@@ -89,6 +114,11 @@ class _Runner:
     def outcome(self, progress: _Progress) -> Outputs | Exception:
         if progress.error:
             return progress.error
+        if progress.more:
+            rows, size = progress.request.rows, progress.request.size
+            return Unfinished(
+                _Rest(arrays=(), key=None, rows=rows, form=None, size=size, progress=progress)
+            )
         if len(progress.results) == 1:
             return progress.results[0]
         axes = dict(zip(self._media.outputs, self._pool.verdict.output_axes, strict=False))
@@ -97,17 +127,22 @@ class _Runner:
         except InvalidInput as error:
             return error
 
-    def _rows(self, request: MediaRequest) -> Iterator[Row]:
-        kinds = [name for name in (TEXT, IMAGE) if name in request.items]
-        made = [self._pausing(self._media.rows(request, name)) for name in kinds]
-        if request.tensors or kinds[1:]:
-            return iter([self._as_one(request, made)])
+    def rows(self, request: MediaRequest) -> Iterator[Row | None]:
+        made: dict[str, list[Row]] = {name: [] for name in (TEXT, IMAGE) if name in request.items}
+        if as_one := request.tensors or len(made) > 1:
+            self._check_size(request.size)
+        elif IMAGE in made:
+            yield from self._media.rows(request, IMAGE)
+            return
         # Texts are all made first, so that one which is too long fails before any is run.
-        return iter(list(made[0])) if kinds == [TEXT] else made[0]
+        for name, rows in made.items():
+            for row in self._media.rows(request, name):
+                rows.append(row)
+                yield None
+        yield from [self._as_one(request, made.values())] if as_one else made[TEXT]
 
-    def _as_one(self, request: MediaRequest, made: Sequence[Iterator[Row]]) -> Row:
+    def _as_one(self, request: MediaRequest, made: Iterable[list[Row]]) -> Row:
         """Rows that belong with other inputs, as CLIP's do, cannot run apart."""
-        self._check_size(request.size)
         tensors = dict(request.tensors)
         for rows in made:
             parts = [row.tensors for row in rows]
@@ -120,12 +155,6 @@ class _Runner:
                 parts, {}, self._media.text.padding if self._media.text else {}
             )
         return Row(tensors)
-
-    def _pausing(self, items: Iterator[T]) -> Iterator[T]:
-        for item in items:
-            if self._pause is not None:
-                self._pause.honour()
-            yield item
 
     def _wanted(self, request: MediaRequest, row: Row, outputs: Outputs) -> Outputs:
         added, pooling, asked = self._media.added, self._media.pooling, request.outputs

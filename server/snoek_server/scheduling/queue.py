@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING
 from snoek_engine import Request
 from snoek_proto import DataType, Unavailable
 from snoek_proto.inference import InferRequest
+from snoek_server.media.running import Unfinished
 from snoek_server.parameters import Options
 from snoek_server.repository.served import ServedModel
 from snoek_server.scheduling.job import Job, Outputs
@@ -46,6 +47,7 @@ class Queue:
         self._waiting: set[Job] = set()  # with the steps that wait for their turn in a sequence
         self._waiting_size = 0
         self._levels: dict[int, _Level] = {}
+        self._unfinished: dict[Job, Request | None] = {}  # with the rest of any that is held back
         self._passed = 0  # batches in a row that went ahead of less urgent jobs
         self._job_seconds = self._byte_seconds = 0.0  # 0 until a run has been measured
         self._costs: dict[Hashable, float] = {}  # the seconds of the last run of each shape
@@ -157,13 +159,30 @@ class Queue:
         ran, rows, waits = self.last_used - began, 0, []
         for job, outcome in zip(batch, outcomes, strict=False):
             job.began = began
-            if isinstance(outcome, Exception):
+            if isinstance(outcome, Unfinished):
+                self._hold(job, outcome.rest)
+            elif isinstance(outcome, Exception):
                 job.fail(outcome)
             elif job.succeed(outcome):
                 rows += job.request.rows
                 waits.append(began - job.accepted)
         if waits:
             self.statistics.succeeded(waits, rows, ran)
+        if self._unfinished:
+            self._go_on()
+
+    def _hold(self, job: Job, rest: Request) -> None:
+        if not job.ended:
+            job.may_start, self._unfinished[job] = None, rest
+            self._add(job)
+
+    def _go_on(self) -> None:
+        """Unfinished jobs rejoin the line, but one for each worker, since their results grow."""
+        self._unfinished = {job: rest for job, rest in self._unfinished.items() if not job.ended}
+        for job in sorted(self._unfinished, key=lambda job: job.priority)[: self.model.pool.size]:
+            if (rest := self._unfinished[job]) is not None:
+                self._unfinished[job] = None
+                self.make_ready(job, rest)
 
     def cancel_all(self) -> None:
         for job in list(self._waiting):
@@ -212,6 +231,8 @@ class Queue:
             level.size -= job.size
             if not level.jobs:
                 del self._levels[job.priority]
+        if job.ended and job in self._unfinished:
+            self._go_on()
 
     def _expire(self, job: Job, seconds: float) -> None:
         # Triton's users match on the first three words.

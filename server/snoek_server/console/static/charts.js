@@ -45,7 +45,7 @@ function chart({ title, unit, line, second }, points) {
       second && h("span", { class: "second" }, `${latest(second[0])} ${second[1]}`),
     ),
     h("p", {}, h("strong", {}, latest(line)), ` ${unit}`),
-    h("small", { class: "top", "aria-hidden": "true" }, rounded(top)),
+    h("small", { "aria-hidden": "true" }, rounded(top)),
     svg(
       "svg",
       drawing,
