@@ -83,13 +83,37 @@ def test_errors_are_small_beside_their_own_row_and_column(skew, monkeypatch):
 def test_an_odd_row_is_right_and_touches_no_other(odd):
     rng = np.random.default_rng(0)
     x, w = normal(rng, 15, 200), normal(rng, 200, 40)
-    w[4:6, ::3] = 0
+    w[4:6, 1::20] = 0
     x[3, 4], x[6, 199], x[12] = odd, odd, odd * (x[12] > 2) if np.isfinite(odd) else odd
     with np.errstate(invalid="ignore"):
         expected = np.einsum("mk,kn->mn", x.astype(float), w.astype(float))
-    for got, row in zip(product(x, w)[0], expected, strict=True):
+    y, kernels = product(x, w)
+    assert kernels == ["Paired"]
+    for got, row in zip(y, expected, strict=True):
         largest = abs(row[np.isfinite(row)]).max(initial=0)
         np.testing.assert_allclose(got, row, 0, 1e-5 * largest)
+
+
+GAPS = {
+    "one weight": (np.s_[5:6], np.s_[11:12], 0),
+    "two features of one column": (np.s_[8:10], np.s_[11:12], 0),
+    "three features of one column": (np.s_[5:8], np.s_[11:12], 0),
+    "a column that reads one feature": (np.s_[1:], np.s_[11:12], 0),
+    "a feature that a few columns all but ignore": (np.s_[5:6], np.s_[8:12], 1e-7),
+    "many features that some columns read faintly": (np.s_[:90], np.s_[:20], 0.01),
+    "a feature that half the columns hardly read": (np.s_[5:6], np.s_[:100], 1e-4),
+}
+
+
+@pytest.mark.parametrize(("features", "columns", "factor"), GAPS.values(), ids=GAPS)
+def test_huge_values_do_not_blur_the_columns_that_ignore_them(features, columns, factor):
+    rng = np.random.default_rng(0)
+    x, w = normal(rng, 20, 192), normal(rng, 192, 200)
+    x[:, features] *= 1e6
+    w[features, columns] *= factor
+    expected = x.astype(float) @ w
+    errors = abs(product(x, w)[0] - expected).max(0) / abs(expected).max(0)
+    assert errors[columns].max() < 1e-5
 
 
 PLAIN = {

@@ -11,6 +11,8 @@ STEP = 4  # values of depth: a pair, and then two that are multiplied as usual
 LINE = 8  # values of depth that lie together, in a row of a tile
 HEADER = 2  # rows before a block of a panel: each column's sum over pairs, and its scale
 STATISTICS = 16  # values before the rows of a tile
+# A row in which fewer values outweigh the rest takes no pairs, as a column might ignore just those.
+FEW_VALUES = 3
 SUMS = TILE_ROWS * PANEL  # scratch begins with those of one tile, and then holds the tiles
 
 

@@ -15,6 +15,7 @@ from numba.core import cgutils
 
 from snoek_engine.backends.cpu.calls import Activation, Epilogue, Status
 from snoek_engine.backends.cpu.calls.paired import (
+    FEW_VALUES,
     HEADER,
     LINE,
     STATISTICS,
@@ -44,7 +45,7 @@ from snoek_engine.backends.cpu.kernels.simd import (
 from snoek_engine.backends.cpu.target import LANES, PANEL, TARGET
 
 # A tile's statistics: each row's sum over pairs, and what undoes its scale. The first is NaN for
-# a row that cannot be scaled, such as one with an infinity.
+# a row that cannot be scaled, such as one with an infinity or a lone huge value.
 PAIRS, SCALES = 0, TILE_ROWS
 LEAST_SQUARES, MOST_SQUARES = 2.0**-80, 2.0**80  # of a row that can be scaled
 SETTLED_PANELS = 256 // PANEL  # are activated together, while they are in the cache
@@ -210,8 +211,9 @@ def _prepare(p: Paired, source_row: int, line: int, lines: int, tile: int, row: 
             done += 1
         tap, skipped = tap + 1, 0
     square, pair, count = total(squares), total(pairs), float32(lines * LINE)
-    if not LEAST_SQUARES < square < MOST_SQUARES:
-        odd = total(sizes) != 0
+    mass = total(sizes)
+    if not LEAST_SQUARES < square < MOST_SQUARES or mass * mass < FEW_VALUES * square:
+        odd = mass != 0
         write(tile, PAIRS + row, float32(math.nan if odd else 0))
         write(tile, SCALES + row, float32(odd))
         return

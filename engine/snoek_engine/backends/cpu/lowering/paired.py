@@ -6,6 +6,7 @@ import llvmlite.binding as llvm
 import numpy as np
 
 from snoek_engine.backends.cpu.calls.paired import (
+    FEW_VALUES,
     HEADER,
     LINE,
     STEP,
@@ -29,6 +30,8 @@ BLOCK_LINES = 768 // LINE
 BLOCK_BYTES = 240 * 1024  # of rows. With two blocks of a panel, they stay in an L2 of 512 KiB.
 FEW_ROWS = 60  # for each thread. With fewer, threads divide the weights instead.
 SAMPLED_ROWS = 32
+# For a size beside the usual one, the share of a column and of a row that may be smaller still.
+SMALL_WEIGHTS = {1e-5: (0.001, 0.001), 1e-3: (0.02, 0.1), 0.05: (0.3,)}
 
 Scales = tuple[Array, Array]
 
@@ -46,18 +49,29 @@ def balancing_scales(matrix: Array) -> Scales | None:
     for _ in range(2):
         down = np.einsum("kn,n->k", squares, _inverse(across)) / len(across)
         across = np.einsum("kn,k->n", squares, _inverse(down)) / len(down)
+    squares /= down[:, None]
+    squares /= across
     down, across = np.sqrt(down), np.sqrt(across)
     for sizes, axis in ((down, 0), (across, 1)):
         extreme = ~((sizes > 2**-30) & (sizes < 2**30))
         if matrix.compress(extreme, axis).any():
             return None
-    chosen = slice(None, None, len(matrix) // SAMPLED_ROWS | 1)
-    sample = matrix[chosen]
-    sparse = (abs(sample) < 1e-3 * down[chosen, None] * across).mean() > 0.02
-    if sparse or (sample == np.rint(sample)).all():  # sums of whole numbers are to stay exact
+    sample = matrix[:: len(matrix) // SAMPLED_ROWS | 1]
+    # Sums of whole numbers are to stay exact.
+    if _has_gaps(squares) or (sample == np.rint(sample)).all():
         return None
     # Values of one sign, as after a Relu, would make the sums over pairs grow large.
     return np.where(np.random.default_rng(0).random(len(down)) < 0.5, -down, down), across
+
+
+def _has_gaps(squares: Array) -> bool:
+    """Whether some row or column has far more small weights than chance would give it."""
+    for size, shares in SMALL_WEIGHTS.items():
+        small = squares < size**2
+        for axis, share in enumerate(shares):
+            if small.sum(axis, np.int32).max() >= FEW_VALUES + int(share * small.shape[axis]):
+                return True
+    return False
 
 
 def _inverse(sizes: Array) -> Array:
@@ -85,8 +99,10 @@ class PairedWeights:
             header[0] = -np.einsum("kn,kn->n", body[::STEP], body[1::STEP])
             header[1, : self._columns] = across
             pairs = _pairs(body)
-            for register in range(PANEL // LANES - 1, 0, -1):
-                pairs[..., register, :] -= pairs[..., register - 1, :]
+            running = pairs[..., 0, :]  # as the kernel rounds it, so that a zero comes back as one
+            for register in range(1, PANEL // LANES):
+                pairs[..., register, :] -= running
+                running = running + pairs[..., register, :]
         return encoded
 
     def matrix(self) -> Array:
