@@ -53,7 +53,7 @@ def _sections(model: "Model", path: Path, most: int | None) -> Iterator[tuple[st
     yield "operators", [line.replace("\0", " ") for line in textwrap.wrap(counts, 86)]
     yield "batching", [str(batching_verdict(model))]
     yield "precision", [] if precision_on("cpu", "fast") == "fast" else [FAST_IS_EXACT]
-    yield "no kernel", list(_without_kernels(model, most)) or ["none: it runs as one native call"]
+    yield "no kernel", list(_without_kernels(model, most)) or ["none: every node runs natively"]
 
 
 def _without_kernels(model: "Model", most: int | None) -> Iterator[str]:

@@ -8,6 +8,7 @@ import pytest
 
 from snoek_engine import InvalidInput, load_model
 from snoek_engine.backends.cpu.calls.product import Product
+from snoek_engine.backends.cpu.library import Library
 from snoek_engine.backends.cpu.tape import Tape
 from snoek_engine.batching.pool import BatchingPool
 from tests.engine.graphs import (
@@ -53,14 +54,14 @@ LAYER = """
     n# = LayerNormalization(r#, gain) u# = MatMul(n#, wf#) g# = Gelu(u#) h@ = Add(g#, n#)"""
 
 
-def encoder(mask, tail, length="S"):
+def encoder(mask, tail, length="S", heads=2):
     rng = np.random.default_rng(0)
     constants = {f"w{x}{i}": normal(rng, 16, 16, scale=0.3) for x in "qkvf" for i in (0, 1)}
     constants |= {"words": normal(rng, 20, 16), "places": normal(rng, 40, 16)}
     constants |= {"wy": normal(rng, 16, 3), "gain": normal(rng, 16), "first": np.int64(0)}
     constants |= {"one": 1.0, "half": 0.5, "nothing": 0.0, "weak": -2.0, "billion": -1e9}
     constants |= {"least": np.finfo(np.float32).min, "back": ints(-2), "end": ints(2**62)}
-    constants |= {"split": ints(0, 0, 2, 8), "merge": ints(0, 0, 16), "middle": ints(1, 2)}
+    constants |= {"split": ints(0, 0, heads, 8), "merge": ints(0, 0, 16), "middle": ints(1, 2)}
     constants |= {"zero": ints(0), "second": ints(1), "third": ints(2)}
     layers = (LAYER.replace("#", str(i)).replace("@", str(i + 1)) for i in (0, 1))
     nodes = f"""f = Cast<to = 1>(keep) length = Shape<start = 1>(ids) {mask} e = Gather(words, ids)
@@ -150,6 +151,22 @@ def test_empty_batches_and_stepwise_runs():
     inputs = batch(rng, [[1, 1, 0], [1, 0, 0]])
     assert len(list(worker.execute_in_steps(inputs))) > 5
     assert_close({"y": worker.fetch("y").array()}, oracle(model, inputs))
+
+
+@pytest.mark.parametrize("tail", [TAILS["mean of the real"], "y = Slice(h2, second, back, second)"])
+def test_a_batch_of_which_no_token_is_read(tail):
+    model = encoder(MASKS["keys"], tail, heads=-1)
+    inputs = batch(np.random.default_rng(0), [[0, 0], [0, 0]])
+    with watching() as seen:
+        assert_close(worker_of(model).execute_and_wait(inputs), oracle(model, inputs))
+    assert "PackedAttention" in seen.kernels
+
+
+def test_the_kernels_of_all_the_pieces_are_compiled_at_once():
+    model, load = encoder(MASKS["causal"], TAILS["mean of the real"]), Library.load
+    with mock.patch.object(Library, "load", autospec=True, side_effect=load) as loads:
+        worker_of(model)
+    assert loads.call_count == 1
 
 
 READERS = {

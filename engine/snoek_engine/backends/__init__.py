@@ -3,6 +3,7 @@
 import logging
 import threading
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext
 from functools import cache
 from types import SimpleNamespace
@@ -79,6 +80,9 @@ class Backend(ABC):
         """Drop the model's program, which the workers that have it keep."""
         with self._lock:
             self._programs.pop(model, None)
+
+    def compile_all(self, graphs: Sequence[ir.Graph]) -> list[Program]:
+        return [*map(self.compile, graphs)]
 
     @abstractmethod
     def compile(self, graph: ir.Graph) -> Program: ...

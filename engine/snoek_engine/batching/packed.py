@@ -44,8 +44,13 @@ class Packed(Program):
         self._picks_keys = backend.picks_tokens and pieces.masked
         self._picks_exits = backend.picks_tokens and self._demand.is_narrow
         pick_tokens(pieces, self._picks_keys, self._picks_exits)
-        self._head, self._tail = _Apart.of(pieces.head, backend), _Apart.of(pieces.tail, backend)
-        self._backend, self._body = backend, backend.compile(pieces.body)
+        graphs = [graph for graph in (pieces.head, pieces.body, pieces.tail) if graph.outputs]
+        programs = dict(zip(map(id, graphs), backend.compile_all(graphs), strict=True))
+        self._head, self._tail = (
+            _Apart.of(graph, programs.get(id(graph), Program([], [], [])))
+            for graph in (pieces.head, pieces.tail)
+        )
+        self._backend, self._body = backend, programs[id(pieces.body)]
         self._exit_names = [tokens.name for tokens in self._exits]
         self.steps = [*self._head.program.steps, *self._body.steps, *self._tail.program.steps]
         self.steady = False
@@ -127,6 +132,8 @@ class Packed(Program):
         for tokens in self._demand.gates:
             gate = _by_token(tokens, batch)
             wanted |= gate.any(tuple(range(2, gate.ndim)))
+        if not wanted.any():  # a Reshape to -1 would fail on a body with no tokens
+            wanted[:1, :1] = True
         return wanted
 
     def _layout(self, batches: list[_Batch]) -> _Layout:
@@ -189,9 +196,8 @@ class _Apart(NamedTuple):
     run: Run
 
     @classmethod
-    def of(cls, graph: ir.Graph, backend: Backend) -> "_Apart":
+    def of(cls, graph: ir.Graph, program: Program) -> "_Apart":
         reads, writes = ([str(x.name) for x in values] for values in (graph.inputs, graph.outputs))
-        program = backend.compile(graph) if writes else Program([], [], [])
         return cls(reads, writes, program, program.run)
 
     def for_one_form(self) -> "_Apart":

@@ -1,5 +1,8 @@
 """The CPU backend: numba kernels over one arena."""
 
+from collections.abc import Sequence
+from itertools import chain
+
 import onnx_ir as ir
 
 from snoek_engine.backends import Backend
@@ -37,15 +40,18 @@ class CpuBackend(Backend):
         return self.compile(model.graph) if pieces is None else Packed(model, pieces, self)
 
     def compile(self, graph: ir.Graph) -> Program:
-        graph = fuse(graph, recognize_quantized)
-        weights = Weights(short_weights if self._fast else None)
-        fuse_integer_layers(graph)
-        fold_prologues(graph)
-        spare_work(graph)
-        join_chains(graph)
+        return self.compile_all([graph])[0]
+
+    def compile_all(self, graphs: Sequence[ir.Graph]) -> list[Program]:
+        """Their kernels are compiled together, on all cores."""
+        graphs = [*map(_rewritten, graphs)]
         # Every kernel that any shape could need, so that no request waits for the compiler.
-        modules = [CpuPlanner.__module__, *LOWERINGS.modules(graph)]
+        modules = [CpuPlanner.__module__, *chain(*map(LOWERINGS.modules, graphs))]
         library().load(families_called_by(modules + [short_weights.__module__] * self._fast))
+        return [*map(self._lowered, graphs)]
+
+    def _lowered(self, graph: ir.Graph) -> Program:
+        weights = Weights(short_weights if self._fast else None)
         program = self._staging(weights).program(graph)
         weights.seal()
         return program
@@ -55,3 +61,12 @@ class CpuBackend(Backend):
 
     def workspace(self, config: WorkerConfig) -> Workspace:
         return Workspace(config)
+
+
+def _rewritten(graph: ir.Graph) -> ir.Graph:
+    graph = fuse(graph, recognize_quantized)
+    fuse_integer_layers(graph)
+    fold_prologues(graph)
+    spare_work(graph)
+    join_chains(graph)
+    return graph
