@@ -42,3 +42,16 @@ def test_impossible_scales_fail_the_request(scales):
     inputs = {"x": X, "s": np.float32(scales)}
     with pytest.raises(InvalidInput):
         worker_of(model_of("y = Resize (x, , s)", inputs)).execute_and_wait(inputs)
+
+
+@pytest.mark.parametrize(
+    ("node", "opset"),
+    [
+        ("Upsample(x, one)", 9),
+        ('Resize<coordinate_transformation_mode = "tf_crop_and_resize">(x, one, two)', 21),
+    ],
+)
+def test_a_scalar_is_refused_where_a_list_is_needed(node, opset):
+    inputs = {"x": np.ones((2, 2), "f"), "one": np.array(2, "f"), "two": np.float32([2, 2])}
+    with pytest.raises(InvalidInput, match=r"needs \d values"):
+        worker_of(model_of(f"y = {node}", inputs, opset=opset)).execute_and_wait(inputs)

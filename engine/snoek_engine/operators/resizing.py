@@ -129,7 +129,7 @@ def resize(
 def upsample(
     x: Array, /, scales: Array | Sequence[float], *, mode: Literal["nearest", "linear"] = "nearest"
 ) -> Array:
-    factors = scales if isinstance(scales, Sequence) else scales.tolist()
+    factors = scales if isinstance(scales, Sequence) else scales.ravel().tolist()
     if len(factors) != x.ndim:
         raise ValueError(f"scales needs {x.ndim} values, got {list(factors)}")
     for axis, factor in enumerate(factors):
@@ -154,7 +154,7 @@ def stretches_of(
         raise ValueError(
             f"either scales or sizes needs {len(old)} positive values, got {factors} and {lengths}"
         )
-    bounds = [0] * len(old) + [1] * len(old) if roi is None or not roi.size else roi.tolist()
+    bounds = ([] if roi is None else roi.ravel().tolist()) or [0] * len(old) + [1] * len(old)
     if len(bounds) != 2 * len(old):
         raise ValueError(f"roi needs {2 * len(old)} values, got {bounds}")
     exact: Sequence[float] = lengths
