@@ -1,9 +1,12 @@
 """Recurrent layers, Scan and Loop in native code, and what sends a loop back to the host."""
 
+from unittest import mock
+
 import numpy as np
 import pytest
 
 from snoek_engine import InvalidInput
+from snoek_engine.backends.cpu.tape import Tape
 from tests.engine.graphs import (
     assert_close,
     check_native,
@@ -154,3 +157,21 @@ def test_a_loop_that_ends_early_needs_no_memory_for_the_trips_that_it_never_make
     model = model_of(LOOP, inputs, W, outputs=["y", "all"])
     got = worker_of(model, memory_limit=60_000).execute_and_wait(inputs)
     assert_close(got, worker_of(model, "reference").execute_and_wait(inputs))
+
+
+def test_a_sequence_that_a_body_gathers_from_is_laid_out_once():
+    nodes = """t = Transpose<perm = [1, 0, 2]>(x)
+        y = Loop<body = g (int64 i, bool c) => (bool more, float[?, ?] row) {
+        more = Identity(c) row = Gather(t, i) }>(trips, "")"""
+    inputs, copied, copy = {"x": normal(rng, 3, 50, 4), "trips": np.array(50)}, [], Tape.copy
+    check_native(nodes, inputs)
+
+    def note(tape, source, target):
+        rows = len(tape.rows)
+        copy(tape, source, target)
+        copied.append((tape, tape.rows[rows], target.size))
+        return target
+
+    with mock.patch.object(Tape, "copy", note):
+        worker_of(model_of(nodes, inputs)).execute_and_wait(inputs)
+    assert [tape.rows.count(row) for tape, row, size in copied if size == 600] == [1]

@@ -61,6 +61,9 @@ class _Body:
         given = outside.views | dict(
             zip([*self.states, *self.items], [*states, *items], strict=True)
         )
+        for value, view in given.items():
+            if any(use.node.op_type == "Gather" for use in value.uses()):
+                given[value] = tape.dense(view)  # or each iteration would copy the whole sequence
         first_row = len(tape.rows)
         with tape.apart(), tape.recording() as replay:
             made = self.planner.inline(tape, given, outside.sizes)
