@@ -26,10 +26,11 @@ from snoek_engine.executable import Executable
 from snoek_engine.model import Model
 from snoek_engine.operators import Array
 from snoek_engine.pausing import Pause
-from snoek_engine.program import Step, label
+from snoek_engine.program import HostStep, Step, label
 
 LEAST_RUNS, MOST_RUNS = 3, 1000
 PEAK_ROUNDS, PEAK_TRIES = 200_000, 20
+IDLE_TRIES, TICK = 5, 1e-8
 # The `work` of other families is only a guess at their cost.
 MULTIPLYING = {"attention", "depthwise", "narrow", "paired", "product", "recurrent", "winograd"}
 
@@ -100,11 +101,22 @@ class _Stopwatch(Workspace):
         return self.laps[step]
 
     def _play_through(self, plan: Plan, play: Play) -> bool:
+        def timed(team: Plan, piece: Play) -> tuple[float, int]:
+            start = perf_counter()
+            played = self._play_with_helpers(team, piece)
+            return perf_counter() - start, played
+
+        # A real run pays only once for the call and for its helpers, which outweigh a small step.
+        teams, nothing = (replace(plan, work=0), plan), play._replace(rows=0)
+        begun = perf_counter()
+        idle = [min(timed(team, nothing)[0] for _ in range(IDLE_TRIES)) for team in teams]
+        self.counted += perf_counter() - begun  # or a loop on the host would be charged for it
         for row, address, rows in pieces(plan):
-            piece, start = play._replace(tape=address, rows=rows), perf_counter()
-            if self._play_with_helpers(plan, piece) < 0:
+            shared = header_of(row).chunks > 1
+            seconds, played = timed(teams[shared], play._replace(tape=address, rows=rows))
+            if played < 0:
                 return False
-            seconds = perf_counter() - start
+            seconds = max(seconds - idle[shared], TICK)
             step, work, _ = self._origins.get(id(row), ("Changes of layout", 0, row))
             family, kernel = library().names[header_of(row).kernel]
             lap = self.count(step, seconds)
@@ -155,5 +167,7 @@ class _TimedStep(Step):
         inner, start = workspace.counted, perf_counter()
         outputs = self._step.run(arrays, workspace)
         # The steps of a loop's body have their own lines.
-        workspace.count(self._name, perf_counter() - start - (workspace.counted - inner))
+        lap = workspace.count(self._name, perf_counter() - start - (workspace.counted - inner))
+        if not isinstance(self._step, HostStep):
+            lap.kernels[type(self._step).__name__] = None
         return outputs
