@@ -81,9 +81,10 @@ def test_no_reference_is_gained_or_lost(worker):
     for _ in range(1000):
         worker.execute_and_wait(inputs)
     assert [*map(sys.getrefcount, things)] == before
-    outputs = worker.execute_and_wait(inputs)
-    counts = sys.getrefcount(outputs), sys.getrefcount(outputs["y"])
-    assert counts == (2, 2)
+    outputs, plain = worker.execute_and_wait(inputs), {"y": X.copy()}
+    counts = [sys.getrefcount(outputs), sys.getrefcount(outputs["y"])]
+    usual = [sys.getrefcount(plain), sys.getrefcount(plain["y"])]  # which Python 3.14 lowered
+    assert counts == usual
 
 
 @pytest.mark.parametrize("seed", range(3))
