@@ -65,9 +65,23 @@ def test_counts(seed):
     model, inputs = vectoriser(rng), texts(rng)
     with watching() as seen:
         assert_close(worker_of(model).execute_and_wait(inputs), oracle(model, inputs))
-    assert seen.host == ["CountWords"]
+    assert seen.host == []
     for x in (np.vectorize(str.encode, [object])(inputs["x"]), inputs["x"][:0]):
         assert_close(*(worker_of(model, b).execute_and_wait(x) for b in ("cpu", "reference")))
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_any_bytes_and_a_vocabulary_that_no_token_can_match(seed):
+    rng = np.random.default_rng(seed)
+    worker, reference = (
+        worker_of(model, backend)
+        for model in [vectoriser(rng, ["a", "b", "ab", "a b", "b ", "", "é", "a\n"])]
+        for backend in ("cpu", "reference")
+    )
+    for letters in ("ab ", "aAb  \n\t\0", "ab é\x85\n", "a"):
+        rows = ["".join(letters[i] for i in rng.integers(len(letters), size=n)) for n in range(60)]
+        x = np.array(rows, object)[:, None]
+        assert_close(worker.execute_and_wait(x), reference.execute_and_wait(x), 0)
 
 
 @pytest.mark.parametrize("changed", [{"known": ["a", "#"]}, {"stopwords": [""]}])

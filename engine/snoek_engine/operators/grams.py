@@ -1,6 +1,6 @@
 """TfIdfVectorizer's pool of n-grams, as tables to count with."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import pairwise
 from typing import Any
 
@@ -41,11 +41,17 @@ class Grams:
             for n, run in runs.items()
         }
         self._tables = [x for x in tables.items() if min_gram_length <= x[0] <= max_gram_length]
-        self._farthest, self._once = max_skip_count + 1, mode == "IDF"
+        self.farthest, self._once = max_skip_count + 1, mode == "IDF"
         self._weights = None
         if mode != "TF" and weights:
             self._weights = np.zeros(self.width, np.float32)
             self._weights[list(ngram_indexes)] = weights
+
+    def columns(self) -> Iterator[tuple[Any, int]]:
+        """The words of each n-gram that counts, and its place in a row."""
+        for length, table in self._tables:
+            for gram, number in table.items():
+                yield (gram,) if length == 1 else gram, number + self.width
 
     def count(self, rows: Iterable[list[Any]]) -> Array:
         found: list[int] = []
@@ -56,7 +62,7 @@ class Grams:
                 if length == 1:
                     found += filter(None, map(table.get, words))
                     continue
-                for step in range(1, min(self._farthest, (len(words) - 1) // (length - 1)) + 1):
+                for step in range(1, min(self.farthest, (len(words) - 1) // (length - 1)) + 1):
                     shifted = [words[i:] for i in range(0, length * step, step)]
                     found += filter(None, map(table.get, zip(*shifted)))  # noqa: B905
             counts.append(len(found) - before)
@@ -66,6 +72,10 @@ class Grams:
         if len(counts) > 1:
             cells += np.arange(self.width, y.size + 1, self.width).repeat(counts)
         np.add.at(y.ravel(), cells, _ONE)
+        return self.weigh(y)
+
+    def weigh(self, y: Array) -> Array:
+        """Turn counts into the result, in place."""
         if self._once:
             np.minimum(y, 1, out=y)
         if self._weights is not None:

@@ -35,6 +35,7 @@ log = logging.getLogger(__name__)
 _DIGEST_BYTES = 32
 _SIGNATURE = ctypes.c_int64, ctypes.c_char_p, ctypes.c_void_p
 _WITHOUT_GIL, _WITH_GIL = ctypes.CFUNCTYPE(*_SIGNATURE), ctypes.PYFUNCTYPE(*_SIGNATURE)
+_KERNEL = ctypes.CFUNCTYPE(ctypes.c_int64, *[ctypes.c_void_p] * 4)
 _Entry = Callable[[bytes | None, int | None], int]
 
 
@@ -56,6 +57,10 @@ class Library:
     def address(self, record: type) -> int:
         """Where the kernel that reads this record of `calls` begins."""
         return self._address(family_of(record), record.__name__)
+
+    def kernel(self, record: type) -> Callable[[bytes, int, int, int], int]:
+        """To call outside any tape, with the record, the arena, a chunk and scratch."""
+        return _KERNEL(self.address(record))
 
     def _address(self, family: str, name: str) -> int:
         self.load([family])

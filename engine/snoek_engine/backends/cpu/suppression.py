@@ -1,6 +1,5 @@
 """NonMaxSuppression in a kernel. The data decides its size, so it is a step between segments."""
 
-import ctypes
 import math
 import struct
 from collections.abc import Sequence
@@ -11,17 +10,20 @@ import onnx_ir as ir
 
 from snoek_engine.backends.cpu.calls import Status
 from snoek_engine.backends.cpu.calls.suppression import KEPT_VALUES, Suppress
+from snoek_engine.backends.cpu.counting import counting
 from snoek_engine.backends.cpu.library import library
 from snoek_engine.operators import Array, attributes
 from snoek_engine.program import HostStep, Step
 
-_KERNEL = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_char_p, *[ctypes.c_int64] * 3)
 _ARGUMENTS = struct.Struct("8q2d")
 
 
 def natively(step: HostStep) -> Step:
+    """For the operators that have a kernel, but that no tape can hold."""
     node = step.outputs[0].producer()
     assert node is not None
+    if node.op_type == "CountWords":
+        return counting(step, node)
     return Suppression(step, node) if node.op_type == "NonMaxSuppression" else step
 
 
@@ -31,7 +33,7 @@ class Suppression(Step):
     def __init__(self, step: HostStep, node: ir.Node) -> None:
         self.inputs, self.outputs, self._step = step.inputs, step.outputs, step
         self._centred = attributes(node)["center_point_box"]
-        self._kernel = _KERNEL(library().address(Suppress))
+        self._kernel = library().kernel(Suppress)
 
     def run(self, arrays: list[Any], workspace: Any) -> Sequence[Array]:
         rows = self._rows(workspace.limit, *arrays)

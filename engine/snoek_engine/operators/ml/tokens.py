@@ -17,8 +17,17 @@ class Splitter:
     """Finds the runs of one class of characters, after changing their case."""
 
     def __init__(self, pattern: re.Pattern[str], least: int, case: str = "NONE") -> None:
-        self._pattern, self._least, self._case = pattern, least, case
+        self._pattern, self.least, self._case = pattern, least, case
         self._table = _spacing(pattern, case)
+        self.by_spaces = self._table is not None  # whether no token can hold white space
+
+    def spaced(self, element: object) -> bytes:
+        """The tokens in UTF-8, between spaces. Some that are too short may be left in."""
+        if isinstance(element, bytes) and element.isascii():
+            return element.translate(self._table)
+        if (text := as_text(element)).isascii():
+            return text.encode().translate(self._table)
+        return " ".join(self.tokens(text)).encode()
 
     def tokens(self, text: str) -> list[str]:
         if self._table and text.isascii():  # in a third of the time
@@ -27,7 +36,7 @@ class Splitter:
             found = self._pattern.findall(
                 text if self._case == "NONE" else recased(self._case, text)
             )
-        return found if self._least == 1 else [x for x in found if len(x) >= self._least]
+        return found if self.least == 1 else [x for x in found if len(x) >= self.least]
 
 
 @lru_cache(64)
