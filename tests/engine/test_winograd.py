@@ -8,7 +8,15 @@ import pytest
 
 from snoek_engine.backends.cpu.lowering import convolver, tilings
 from snoek_engine.backends.cpu.lowering.winograd import Transformed
-from tests.engine.graphs import assert_close, check_native, model_of, normal, oracle, worker_of
+from tests.engine.graphs import (
+    assert_close,
+    check_native,
+    model_of,
+    normal,
+    oracle,
+    watching,
+    worker_of,
+)
 
 
 @pytest.fixture
@@ -116,16 +124,19 @@ def test_an_input_too_small_for_its_tiles_is_summed_directly():
     assert "Winograd" not in check_native(nodes, inputs, constants)
 
 
-@pytest.mark.parametrize("huge", [300, -9999, 1e9, 1e36])
-@pytest.mark.parametrize("where", [np.s_[0, :, 9, 9], np.s_[0, :, 9], np.s_[0]], ids=str)
+@pytest.mark.parametrize("huge", [30, 300, -9999, 1e36])
+@pytest.mark.parametrize(
+    "where", [np.s_[0, :, 9, 9], np.s_[0, :, 9], 0], ids=["pixel", "row", "image"]
+)
 def test_a_huge_value_leaves_other_windows_and_images_accurate(huge, where):
     rng = np.random.default_rng(0)
     x, constants = normal(rng, 2, 32, 24, 24), {"w": normal(rng, 32, 32, 3, 3, scale=0.06)}
     nodes = "a = Conv<pads = [1, 1, 1, 1]>(x, w) y = Tanh(a)"
-    assert "Winograd" in check_native(nodes, {"x": x}, constants, tolerance=1e-4)
     model = model_of(nodes, {"x": x}, constants)
     usual = oracle(model, {"x": x})["y"]
     x[where] = huge
     apart = oracle(model, {"x": x})["y"] == usual
-    got = worker_of(model).execute_and_wait({"x": x})["y"]
-    np.testing.assert_allclose(got[apart], usual[apart], atol=2e-3)
+    with watching() as seen:
+        got = worker_of(model).execute_and_wait({"x": x})["y"]
+    assert "Winograd" in seen.kernels
+    np.testing.assert_allclose(got[apart], usual[apart], rtol=0, atol=1e-4)

@@ -163,7 +163,8 @@ class Values:
                 self._tape.release(position)
 
     def _compute(self, step: HostStep, lowered: Lowered) -> None:
-        operands, is_empty = list[View | Array | None](), False
+        operands: list[View | Array | None] = []
+        is_empty = False
         for value in lowered.tensors:
             view = None if value is None else self._views.get(value) or self._view(value)
             is_empty |= view is not None and 0 in view.shape
