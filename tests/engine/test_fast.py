@@ -81,6 +81,12 @@ def test_rows_and_columns_of_any_size_keep_their_digits(rng):
     assert (errors < 1e-4 * sizes).all()
 
 
+def test_the_largest_floats_give_finite_results(rng):
+    x = normal(rng, 3, 300)
+    x[0, 7], x[1] = np.finfo(np.float32).min, x[1] * 1e37
+    check_fast(DENSE, {"x": x}, {"w": normal(rng, 300, 70, scale=0.05)})
+
+
 def test_inputs_in_very_different_units_all_count(rng):
     units = np.float32(10.0 ** rng.uniform(-6, 6, 100))
     check_fast(

@@ -59,6 +59,33 @@ def test_equal_weights_at_the_ends_of_every_window(weight):
         check_exact(SUMS, {"x": x}, constants)
 
 
+@pytest.mark.parametrize("share", [0.01, 0.04, 0.1, 0.9])
+@pytest.mark.parametrize("largest", [64, 128])
+def test_any_share_of_outliers(share, largest):
+    """They are listed, or the rows are split, or the window is given up, chunk by chunk."""
+    rng = np.random.default_rng(0)
+    outside = rng.random((400, 70)) < share * np.linspace(0, 2, 400)[:, None]
+    x = np.uint8(np.where(outside, rng.choice([0, 35, 164, 255], outside.shape), 99))
+    w = np.int8(rng.choice([-largest, largest - 1, 3], (70, 20)))
+    check_exact(SUMS, {"x": x}, {"w": w, "z": np.uint8(100), "wz": np.int8(0)})
+
+
+@pytest.mark.parametrize(
+    ("product", "shape", "weights", "scale"),
+    [
+        ("MatMul", (1, 70_000), (70_000, 2), 1.0),
+        ("Conv", (1, 35_000, 2), (2, 35_000, 2), 1.0),
+        ("MatMul", (1, 4), (4, 2), np.inf),
+    ],
+)
+def test_a_float_product_does_not_overflow_as_integers(product, shape, weights, scale):
+    nodes = f"a = DequantizeLinear (x, s) f = DequantizeLinear (w, ws) y = {product} (a, f)"
+    x = np.full(shape, 255, np.uint8)
+    x[0, 0] = 0
+    constants = {"w": np.full(weights, -128, np.int8), "s": scale, "ws": 1.0}
+    check_native(nodes, {"x": x}, constants, against="reference", tolerance=1e-3)
+
+
 @pytest.mark.parametrize("rows", [3, 500])
 def test_threads_share_rows_or_columns(rows):
     rng = np.random.default_rng(rows)

@@ -92,6 +92,12 @@ def _pool(node: ir.Node) -> ir.Value | None:
     return _encode(node, pooled, new_constant(1), zero)
 
 
+def _could_wrap(levels: Array) -> bool:
+    """Whether some input takes a sum past int32. In a float product that must not show."""
+    by_channel = levels.reshape(len(levels), -1) if levels.ndim > 2 else levels.T
+    return bool(255 * np.abs(by_channel).sum(1, np.int64).max() >= 2**31)
+
+
 def _multiply_dequantized(node: ir.Node) -> ir.Value | None:
     """A float product between DequantizeLinear nodes."""
     x, w, b = inputs(node, 3)
@@ -107,6 +113,8 @@ def _multiply_dequantized(node: ir.Node) -> ir.Value | None:
         return None
     step, levels = constant(scale), levels.T if given.get("trans_b") else levels
     steps = steps * given.get("alpha", 1) * (1 if step is None else step)
+    if not np.isfinite(steps).all() or _could_wrap(levels):
+        return None
     return _layer(node, codes, zero, levels, steps, bias, scale if step is None else None)
 
 

@@ -3,6 +3,7 @@
 AVX2 multiplies bytes only into 16 bits, where two products can already saturate. So there, inputs
 are clamped to a window of 128 values around their zero point, in which a whole span of steps is
 known to fit. The few that lie outside are listed, and what they lost is added afterwards.
+Where they are many, each input is split into two parts that fit, which takes twice as long.
 """
 
 from enum import IntEnum

@@ -13,10 +13,11 @@ from snoek_engine.backends.cpu.integer_layout import Layer
 RUN = 256  # values of a row that share a scale. Shorter runs keep more digits, and take longer.
 # Rounding lengthens a run by at most 8, and (32750 + 8) * (65500 + 8) < 2^31.
 ROW_LENGTH, COLUMN_LENGTH = 32_750, 65_500
+SHRINK = 2.0**-24  # of sums, so that they overflow float32 only if the result does
 
 
 class ShortProduct(NamedTuple):
-    """A panel's header is the scale of each column."""
+    """A panel's header is the scale of each column, over SHRINK."""
 
     layer: Layer
     a: Address

@@ -71,6 +71,8 @@ from snoek_engine.backends.cpu.target import LANES, PANEL, ROWS, SIGNED_BYTES, W
 
 Four = tuple[Vec, Vec, Vec, Vec]
 STRETCH = 32  # pixels whose sums are made before any is emitted
+# A list of outliers pays while at most one word in so many has any.
+RARITY_TO_SPLIT, RARITY_TO_DROP = 5, 12
 
 
 class Block(NamedTuple):
@@ -81,8 +83,9 @@ class Block(NamedTuple):
     shift: int  # what each input lacks, as it is multiplied, of being its level
     totals: int  # of each row's levels
     factor: float
-    base: int  # of the window, or -1 if it is not used
-    outliers: int  # for each tile, the address of its first
+    parts: int  # that add up to the rows, each within the window; 0 if that is not used
+    base: int  # of the window
+    rest: int  # the second part; or with one part, the address of each tile's first outlier
 
 
 @inline
@@ -114,31 +117,28 @@ def _multiply(height: int, block: Block, tile: Tile) -> None:
     """Add the tile's products to the sums in scratch."""
     steps, sums, span = block.p.layer.steps, tile.sums, block.p.span
     a, b = block.rows + 4 * tile.row * steps, tile.panel + HEADER_ROWS * ROW_BYTES
-    if not WINDOWED_BYTES or block.base < 0:
+    if not WINDOWED_BYTES or not block.parts:
         c = splat_word(0, PANEL)
         words = sweep(_dot_whole, height, tile, a, 4 * steps, b, range(steps), (c, c, c, c, c, c))
         for r in range(height):
             store(sums, r * PANEL, plus(load_words(sums + r * ROW_BYTES, PANEL), nth(words, r)))
         return
-    start, first = b + steps * ROW_BYTES, 0
-    while first < steps:
-        c, own = load_words(start, PANEL), range(first, min(first + span, steps))
-        halves = sweep(dot_halves, height, tile, a, 4 * steps, b, own, (c, c, c, c, c, c))
-        for r in range(height):
-            store(
-                sums,
-                r * PANEL,
-                join_halves(load_words(sums + r * ROW_BYTES, PANEL), nth(halves, r)),
-            )
-        start, first = start + ROW_BYTES, first + span
+    for _ in range(block.parts):
+        keep_rolled()
+        start, first = b + steps * ROW_BYTES, 0
+        while first < steps:
+            c, own = load_words(start, PANEL), range(first, min(first + span, steps))
+            halves = sweep(dot_halves, height, tile, a, 4 * steps, b, own, (c, c, c, c, c, c))
+            for r in range(height):
+                before = load_words(sums + r * ROW_BYTES, PANEL)
+                store(sums, r * PANEL, join_halves(before, nth(halves, r)))
+            start, first = start + ROW_BYTES, first + span
+        a += block.rest - block.rows
 
 
 @inline
 def _restore_outliers(block: Block, tile: Tile) -> None:
-    first, end = (
-        read(block.outliers, tile.number, int64),
-        read(block.outliers, tile.number + 1, int64),
-    )
+    first, end = read(block.rest, tile.number, int64), read(block.rest, tile.number + 1, int64)
     nothing, base = splat_word(0, PANEL), splat_word(block.base * 0x01010101, PANEL)
     while first < end:
         place = tile.sums + read(first, 1, int32)
@@ -181,7 +181,7 @@ def _tile(block: Block, tile: Tile) -> None:
             lacking = times(offsets, read(block.totals, tile.row + r, int64))
             store(sums, r * PANEL, plus(start, lacking))
     at_height(_multiply, block, tile)
-    if WINDOWED_BYTES and block.base >= 0:
+    if WINDOWED_BYTES and block.parts == 1:
         _restore_outliers(block, tile)
 
 
@@ -189,16 +189,12 @@ def _tile(block: Block, tile: Tile) -> None:
 def _clamp(p: ByteProduct, source: int, rows: int, base: int, target: int, table: int) -> bool:
     """Clamp to the window, and list the outliers after their table.
 
-    Gives up once they would cost more than the window saves, if the weights need none.
+    Gives up once they would cost more than a second part, or than doing without the window.
     """
     steps, tiles = p.layer.steps, blocks(rows, ROWS)
     listed, bases = table + 8 * (tiles + 1), splat_byte(base, REGISTER)
+    start, rarity = listed, RARITY_TO_SPLIT if p.saturates else RARITY_TO_DROP
     for number in range(tiles):
-        if (
-            not p.saturates
-            and listed - table > 8 * (tiles + 1) + (number + 2) * steps * OUTLIER_BYTES // 2
-        ):
-            return False
         write(table, number, listed)
         first, end = tile_start(rows, number) * steps, tile_start(rows, number + 1) * steps
         for word in range(first, end, LANES):
@@ -214,8 +210,23 @@ def _clamp(p: ByteProduct, source: int, rows: int, base: int, target: int, table
                 write(listed, 1, int32(row * ROW_BYTES))
                 write(listed, 2, int32((HEADER_ROWS + step) * ROW_BYTES))
                 listed, outside = listed + OUTLIER_BYTES, outside & (outside - 1)
+        allowed = min(
+            end + 2 * ROWS * steps, rows * steps
+        )  # the first tiles may be unlike the rest
+        if (listed - start) * rarity > allowed * OUTLIER_BYTES:
+            return False
     write(table, tiles, listed)
     return True
+
+
+@inline
+def _split(source: int, size: int, first: int, second: int) -> None:
+    """Into two parts that are both within MIDDLE of MIDDLE."""
+    for i in range(0, size, REGISTER):
+        keep_rolled()
+        given = load_bytes(source + i, REGISTER)
+        store(first + i, 0, smaller(given, 2 * MIDDLE - 1))
+        store(second + i, 0, above(given, 2 * MIDDLE - 1))
 
 
 def byte_product(p: ByteProduct, chunk: int, scratch: int) -> int:
@@ -223,7 +234,7 @@ def byte_product(p: ByteProduct, chunk: int, scratch: int) -> int:
     size = layer.row_block * stride + REGISTER
     totals = scratch + SUMS_BYTES
     rows = totals + 8 * layer.row_block
-    clamped, outliers = rows + size, rows + 2 * size
+    clamped, rest = rows + size, rows + 2 * size
     # Flipping the top bit makes signed bytes of unsigned ones, and the reverse.
     moved = 128 * (p.coding.signed - SIGNED_BYTES)
     zero, windows = int(read(p.coding.zero, 0, float32)) + moved, p.windows
@@ -236,12 +247,13 @@ def byte_product(p: ByteProduct, chunk: int, scratch: int) -> int:
         for k in range(p.depth):
             total += read(rows + row * stride, k, uint8) ^ (128 * SIGNED_BYTES)
         write(totals, row, total - (zero + 128 * SIGNED_BYTES) * p.depth)
-    base, shift = min(max(zero - MIDDLE, 0), 2 * MIDDLE - 1), -zero
-    if WINDOWED_BYTES and _clamp(p, rows, share.rows, base, clamped, outliers):
-        rows, shift = clamped, base + MIDDLE - zero
-    else:
-        base = -1
-    block = Block(p, rows, shift, totals, _factor(p.coding), base, outliers)
+    parts, base, shift = 0, min(max(zero - MIDDLE, 0), 2 * MIDDLE - 1), -zero
+    if WINDOWED_BYTES and _clamp(p, rows, share.rows, base, clamped, rest):
+        parts, rows, shift = 1, clamped, base + MIDDLE - zero
+    elif WINDOWED_BYTES and p.saturates:
+        _split(rows, share.rows * stride, clamped, rest)
+        parts, rows, shift = 2, clamped, 2 * MIDDLE - zero
+    block = Block(p, rows, shift, totals, _factor(p.coding), parts, base, rest)
     each_tile(_tile, _emit_tile, block, layer, share, scratch)
     return Status.OK
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from numba import float32
 
 from snoek_engine.backends.cpu.calls import Status
-from snoek_engine.backends.cpu.calls.shorts import ROW_LENGTH, RUN, ShortProduct
+from snoek_engine.backends.cpu.calls.shorts import ROW_LENGTH, RUN, SHRINK, ShortProduct
 from snoek_engine.backends.cpu.integer_layout import ROW_BYTES, SUMS_BYTES, Layer
 from snoek_engine.backends.cpu.kernels.elementwise import finish
 from snoek_engine.backends.cpu.kernels.integer_tile import (
@@ -98,7 +98,7 @@ def _multiply(height: int, block: Block, tile: Tile) -> None:
         for r in range(height):
             unit = read(block.units, (tile.row + r) * block.runs + run, float32)
             before = load(tile.sums, r * PANEL, PANEL) if run else splat(0, PANEL)
-            store(tile.sums, r * PANEL, to_floats(nth(words, r)) * unit + before)
+            store(tile.sums, r * PANEL, to_floats(nth(words, r)) * SHRINK * unit + before)
 
 
 @inline

@@ -66,7 +66,7 @@ class ProductWeights:
         self._terms = self._depth, span, saturates, bool(offsets.any())
 
         def parts() -> list[Array]:
-            # The kernel multiplies values from 0 to 127, but only their distance from MIDDLE fits.
+            # The kernel multiplies values from 0 to 128, but only their distance from MIDDLE fits.
             starts = [-MIDDLE * _over_spans(np.add(*_halves(words)), span)] if span else []
             return [*header, words, *starts]
 

@@ -3,7 +3,7 @@
 import numpy as np
 
 from snoek_engine.backends.cpu.calls.product import Matrices
-from snoek_engine.backends.cpu.calls.shorts import COLUMN_LENGTH, RUN, ShortProduct
+from snoek_engine.backends.cpu.calls.shorts import COLUMN_LENGTH, RUN, SHRINK, ShortProduct
 from snoek_engine.backends.cpu.integer_layout import SUMS_BYTES
 from snoek_engine.backends.cpu.lowering.integer_panels import Panels, as_words
 from snoek_engine.backends.cpu.memory import Weights
@@ -35,7 +35,7 @@ class ShortWeights:
             lengths = np.sqrt(np.max([np.einsum("kn,kn->n", run, run) for run in runs], 0))
             units = np.maximum(lengths / COLUMN_LENGTH, 1 / 32767).astype(np.float32)
             shorts = np.rint(even / units).astype(np.int16)
-            return [(peaks * units)[None, None], as_words(shorts[None])]
+            return [(peaks * units / SHRINK)[None, None], as_words(shorts[None])]
 
         self._balance = weights.store(balance)
         self._panels = Panels((1, 1 + self._steps, columns), parts, weights)
@@ -43,7 +43,7 @@ class ShortWeights:
     def matrix(self) -> Array:
         """What it was given, but for rounding."""
         shorts = self._panels.rows(1, self._steps, np.int16)[0, : self._depth]
-        scaled: Array = shorts * self._panels.rows(0, 1, np.float32)[0]
+        scaled: Array = shorts * (self._panels.rows(0, 1, np.float32)[0] * SHRINK)
         return scaled * self._balance.array[:, None]
 
     def add(self, tape: Tape, m: Matrices, rows: int) -> None:
