@@ -6,6 +6,7 @@ from itertools import chain
 import onnx_ir as ir
 
 from snoek_engine.backends import Backend
+from snoek_engine.backends.cpu.between import natively
 from snoek_engine.backends.cpu.chains import join_chains
 from snoek_engine.backends.cpu.families import families_called_by
 from snoek_engine.backends.cpu.library import library
@@ -14,7 +15,6 @@ from snoek_engine.backends.cpu.lowering.shorts import short_weights
 from snoek_engine.backends.cpu.memory import Weights
 from snoek_engine.backends.cpu.planning import CpuPlanner
 from snoek_engine.backends.cpu.prologues import fold_prologues
-from snoek_engine.backends.cpu.suppression import natively
 from snoek_engine.backends.cpu.workspace import Workspace
 from snoek_engine.backends.planned.staging import Staging
 from snoek_engine.batching.packed import Packed

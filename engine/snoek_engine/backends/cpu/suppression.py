@@ -10,21 +10,11 @@ import onnx_ir as ir
 
 from snoek_engine.backends.cpu.calls import Status
 from snoek_engine.backends.cpu.calls.suppression import KEPT_VALUES, Suppress
-from snoek_engine.backends.cpu.counting import counting
 from snoek_engine.backends.cpu.library import library
 from snoek_engine.operators import Array, attributes
 from snoek_engine.program import HostStep, Step
 
 _ARGUMENTS = struct.Struct("8q2d")
-
-
-def natively(step: HostStep) -> Step:
-    """For the operators that have a kernel, but that no tape can hold."""
-    node = step.outputs[0].producer()
-    assert node is not None
-    if node.op_type == "CountWords":
-        return counting(step, node)
-    return Suppression(step, node) if node.op_type == "NonMaxSuppression" else step
 
 
 class Suppression(Step):
