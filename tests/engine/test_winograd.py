@@ -70,6 +70,24 @@ def test_any_tiles_give_the_direct_sum(any_tiles, seed):
     assert_close(shared, worker_of(model).execute_and_wait(inputs), tolerance=0)
 
 
+@pytest.mark.parametrize(("size", "stride"), [(3, 2), (4, 3), (5, 2), (2, 3)])
+@pytest.mark.parametrize("axis", [0, 1])
+def test_every_tile_of_a_strided_axis(any_tiles, monkeypatch, size, stride, axis):
+    """The filter's last runs are short, or missing. The other axis has several runs too."""
+    rng, order = any_tiles(0), slice(None, None, 1 - 2 * axis)
+    inputs = {"x": normal(rng, 1, 9, 17, 18)}
+    constants = {"w": normal(rng, 5, 9, *(size, 3)[order])}
+    model = model_of(f"y = Conv<strides = {[stride, 2][order]}>(x, w)", inputs, constants)
+    expected = oracle(model, inputs)
+    others = [other for other in tilings.tilings_of(3, 2, 1) if other.points in (1, 4)]
+    for own, other in product(tilings.tilings_of(size, stride, 1), others):
+        if own.points <= 6:
+            monkeypatch.setattr(
+                convolver, "best_tilings", mock.Mock(return_value=(own, other)[order])
+            )
+            assert_close(worker_of(model).execute_and_wait(inputs), expected)
+
+
 @pytest.mark.parametrize("seed", range(15))
 def test_a_value_that_is_not_finite_reaches_only_its_own_windows(any_tiles, seed):
     rng = any_tiles(seed)

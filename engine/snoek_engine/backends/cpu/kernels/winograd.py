@@ -124,7 +124,7 @@ def _transform_tiles(p: Winograd, b: Block, point: int) -> None:
 @inline
 def _multiply_points(p: Winograd, b: Block, cut: Heights, point: int, weights: int) -> int:
     """Takes the address of this point's weights, and returns that of the next one's."""
-    x, width = p.x, _runs(p.x, 0) * p.source.channels
+    x, width = p.x, p.x.parts * p.x.phases * p.source.channels
     alike = x.points - (x.whole_runs < _runs(x, 0))
     pace = min(64, blocks(4 * PANEL, cut.tiles * PREFETCHES))
     for rest in range(2):
