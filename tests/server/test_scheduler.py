@@ -178,7 +178,7 @@ def test_the_budget_follows_the_affinity_mask():
     assert subprocess.check_output(command, text=True) == "1\n"
 
 
-def test_a_stop_answers_those_who_wait_and_drops_tickets(tmp_path):
+def test_ctrl_c_answers_those_who_wait_and_drops_tickets(tmp_path):
     write_models(tmp_path, {"narrow": (SLOW, "max_queue_size = 2"), "slow": (SLOW, "")})
     some = {"size": np.array([300, 128])}
     with (
@@ -191,7 +191,7 @@ def test_a_stop_answers_those_who_wait_and_drops_tickets(tmp_path):
             over_http = threads.submit(post, server, "narrow", "infer", some)
             over_grpc = threads.submit(client.infer, "narrow", some)
             until(lambda: is_full(server))
-        server.process.send_signal(signal.SIGTERM)
+        server.process.send_signal(signal.SIGINT)
         server.read_until("^Stopping")
         try:
             refusal(post(server, "narrow", "infer", BRIEF), 503)
