@@ -13,7 +13,7 @@ from snoek_engine import (
     gpu_count,
     precision_on,
 )
-from snoek_server.model_settings import ModelSettings
+from snoek_server.files.model_settings import ModelSettings
 from snoek_server.settings import InvalidSettings
 
 FAST_IS_EXACT = "fast would gain nothing here, so it runs exact"

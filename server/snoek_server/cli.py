@@ -7,7 +7,7 @@ from typing import Annotated, Any
 
 import typer
 
-from snoek_server import benching, inspecting, running
+from snoek_server.commands import benching, inspecting, running
 from snoek_server.settings import Settings
 from snoek_server.terminal import plain_errors
 
@@ -70,7 +70,7 @@ def compare(
 ) -> None:
     """Run each step of a model on two backends, and name the first that differs."""
     from snoek_engine import Mismatch
-    from snoek_server.comparing import compare_backends
+    from snoek_server.commands.comparing import compare_backends
 
     with plain_errors(exit_code=lambda error: 1 if isinstance(error, Mismatch) else 2):
         typer.echo(compare_backends(model, inputs, backend, against, tolerance, seed))

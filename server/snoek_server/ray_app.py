@@ -11,15 +11,15 @@ from starlette.routing import Mount
 from starlette.types import Message, Receive, Scope, Send
 
 from snoek_proto import InvalidInput
+from snoek_server.access.keys import Keys
+from snoek_server.access.origins import Origins
 from snoek_server.cli import settings_from
 from snoek_server.extras import needs_extra
-from snoek_server.http_body import Bodies
-from snoek_server.http_gate import Gate, guarded
-from snoek_server.keys import Keys
-from snoek_server.origins import Origins
+from snoek_server.http_api.body import Bodies
+from snoek_server.http_api.gate import Gate, guarded
+from snoek_server.http_api.rest_api import create_app
 from snoek_server.repository.starting import load_all
 from snoek_server.repository.watching import watching
-from snoek_server.rest_api import create_app
 from snoek_server.server import assemble, tuned
 from snoek_server.settings import InvalidSettings, Settings
 from snoek_server.store import MemoryStore, Transaction, open_store

@@ -12,18 +12,19 @@ from threadpoolctl import threadpool_limits
 
 from snoek_engine import available_cores
 from snoek_engine.heap import share_heaps
-from snoek_server import logs, stopping
+from snoek_server import stopping
 from snoek_server.backends import Hardware
-from snoek_server.probes import open_probes
+from snoek_server.http_api.probes import open_probes
+from snoek_server.monitoring import logs
 from snoek_server.repository.starting import load_all, open_repository
 from snoek_server.repository.watching import watching
 from snoek_server.scheduling.scheduler import Scheduler
-from snoek_server.sequences import Sequences
 from snoek_server.service import Service
 from snoek_server.settings import Settings
+from snoek_server.state.sequences import Sequences
+from snoek_server.state.tickets import Tickets
 from snoek_server.store import Store, open_store
 from snoek_server.terminal import say
-from snoek_server.tickets import Tickets
 from snoek_server.transports import open_transports
 
 # While a worker plans a new shape in Python, the loop waits this long after each system call.

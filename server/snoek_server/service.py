@@ -23,9 +23,9 @@ from snoek_server.scheduling.job import Done, Job
 from snoek_server.scheduling.queue import Queue
 from snoek_server.scheduling.scheduler import Scheduler
 from snoek_server.scheduling.statistics import Reason
-from snoek_server.sequences import Call, Sequences, Step
+from snoek_server.state.sequences import Call, Sequences, Step
+from snoek_server.state.tickets import Placed, Tickets
 from snoek_server.store.records import Submission
-from snoek_server.tickets import Placed, Tickets
 
 _EXTENSIONS = [
     "binary_tensor_data",

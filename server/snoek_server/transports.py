@@ -6,19 +6,19 @@ from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass
 
 from snoek_server import addresses
+from snoek_server.access.keys import Keys
+from snoek_server.access.origins import Origins
+from snoek_server.access.tls import read_tls
 from snoek_server.grpc_api import GrpcServer
-from snoek_server.http_body import Bodies
-from snoek_server.http_gate import Gate, guarded
-from snoek_server.http_server import HttpServer
-from snoek_server.keys import Keys
-from snoek_server.logs import RequestLog
-from snoek_server.origins import Origins
-from snoek_server.rest_api import create_app
+from snoek_server.http_api.body import Bodies
+from snoek_server.http_api.gate import Gate, guarded
+from snoek_server.http_api.rest_api import create_app
+from snoek_server.http_api.server import HttpServer
+from snoek_server.monitoring.logs import RequestLog
+from snoek_server.monitoring.visits import Observer
 from snoek_server.service import Service
 from snoek_server.settings import InvalidSettings, Settings
 from snoek_server.terminal import say
-from snoek_server.tls import read_tls
-from snoek_server.visits import Observer
 
 _LEAST_GRACE_SECONDS = 1  # to write the last replies, even when the work has used the grace up
 
@@ -87,7 +87,7 @@ async def open_transports(service: Service, settings: Settings) -> AsyncIterator
 def _observer(settings: Settings, stack: AsyncExitStack) -> Observer | None:
     tracer = None
     if settings.otlp_endpoint:
-        from snoek_server.tracing import Tracer  # an extra
+        from snoek_server.monitoring.tracing import Tracer  # an extra
 
         stack.callback((tracer := Tracer(settings.otlp_endpoint)).close)
     logs = settings.log_format == "json" if settings.log_requests is None else settings.log_requests

@@ -8,8 +8,8 @@ import tritonclient.grpc
 
 from snoek_client import Client, InvalidInput
 from snoek_engine import load_model
-from snoek_server.discovery import ModelFile
-from snoek_server.model_settings import read_model_settings
+from snoek_server.files.discovery import ModelFile
+from snoek_server.files.model_settings import read_model_settings
 from snoek_server.settings import InvalidSettings
 from tests.engine.graphs import assert_close, worker_of
 from tests.engine.row_graphs import RowGraph

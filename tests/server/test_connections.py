@@ -24,8 +24,8 @@ from geventhttpclient.response import HTTPParseError
 from snoek_client import Client
 from snoek_proto import Unavailable
 from snoek_proto.grpc_codec import SERVICE, SNOEK_SERVICE, encode_request
+from snoek_server.access.tls import read_tls
 from snoek_server.settings import InvalidSettings, Settings
-from snoek_server.tls import read_tls
 from tests.server.harness import PATIENCE, Server, environment
 from tests.server.scheduled import MODELS, floats, until, write_models
 from tests.server.test_fast_path import connected, head, message

@@ -3,7 +3,7 @@ from pathlib import Path
 import pytest
 
 from snoek_proto import SnoekError
-from snoek_server.discovery import Source, model_path
+from snoek_server.files.discovery import Source, model_path
 
 
 def touch(root, files):

@@ -9,12 +9,12 @@ from contextlib import asynccontextmanager, contextmanager
 
 import pytest
 
-from snoek_server.http_body import MODEST_VALUES, Bodies
-from snoek_server.http_gate import Gate, guarded
-from snoek_server.http_server import HttpServer
-from snoek_server.keys import Keys
-from snoek_server.origins import Origins
-from snoek_server.rest_api import create_app
+from snoek_server.access.keys import Keys
+from snoek_server.access.origins import Origins
+from snoek_server.http_api.body import MODEST_VALUES, Bodies
+from snoek_server.http_api.gate import Gate, guarded
+from snoek_server.http_api.rest_api import create_app
+from snoek_server.http_api.server import HttpServer
 from tests.server.harness import PATIENCE
 from tests.server.models import AWKWARD_NAME
 from tests.server.test_rest import (

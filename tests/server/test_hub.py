@@ -9,8 +9,8 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 
 from snoek_proto import SnoekError
-from snoek_server import hub
 from snoek_server.extras import needs_extra
+from snoek_server.files import hub
 from tests.server.harness import SNOEK, Server, environment
 from tests.server.live import Live, write_heavy
 

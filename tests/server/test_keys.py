@@ -22,10 +22,10 @@ from tritonclient.utils import InferenceServerException
 from snoek_client import Client
 from snoek_proto import NotFound, PermissionDenied, Unauthenticated
 from snoek_proto import messages as pb
-from snoek_server.http_body import Bodies
-from snoek_server.keys import Keys, Need
-from snoek_server.origins import Origins
-from snoek_server.rest_api import create_app
+from snoek_server.access.keys import Keys, Need
+from snoek_server.access.origins import Origins
+from snoek_server.http_api.body import Bodies
+from snoek_server.http_api.rest_api import create_app
 from snoek_server.settings import InvalidSettings
 from tests.server.harness import PATIENCE, Server
 from tests.server.models import write_model

@@ -5,7 +5,7 @@ import pytest
 from snoek_engine import load_model
 from snoek_engine.backends.cpu import target
 from snoek_server.backends import Hardware
-from snoek_server.model_settings import ModelSettings
+from snoek_server.files.model_settings import ModelSettings
 from tests.server.test_inspect_and_run import DIGITS, snoek
 
 

@@ -7,15 +7,15 @@ import pytest
 
 from snoek_engine import BackendType
 from snoek_server.backends import Hardware
-from snoek_server.discovery import Source
-from snoek_server.http_body import Bodies
+from snoek_server.files.discovery import Source
+from snoek_server.http_api.body import Bodies
+from snoek_server.http_api.rest_api import create_app
 from snoek_server.repository import Repository
-from snoek_server.rest_api import create_app
 from snoek_server.scheduling.scheduler import Scheduler
-from snoek_server.sequences import Sequences
 from snoek_server.service import Service
+from snoek_server.state.sequences import Sequences
+from snoek_server.state.tickets import Tickets
 from snoek_server.store import MemoryStore
-from snoek_server.tickets import Tickets
 from tests.server.models import write_model
 
 BODY = {"inputs": [{"name": "x", "datatype": "FP32", "shape": [1, 2], "data": [1, 2]}]}

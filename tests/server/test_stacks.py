@@ -18,14 +18,14 @@ from snoek_proto.inference import InferReply
 from snoek_proto.rest_stacks import sort_into_stacks
 from snoek_proto.values import each_to_json, to_json
 from snoek_server.backends import Hardware
-from snoek_server.discovery import Source
+from snoek_server.files.discovery import Source
 from snoek_server.repository import Repository
 from snoek_server.scheduling import queue
 from snoek_server.scheduling.scheduler import Scheduler
-from snoek_server.sequences import Sequences
 from snoek_server.service import Service
+from snoek_server.state.sequences import Sequences
+from snoek_server.state.tickets import Tickets
 from snoek_server.store import MemoryStore
-from snoek_server.tickets import Tickets
 from tests.proto.tensors import SHAPES, assert_identical, random_tensor
 from tests.server.models import GRAPHS
 from tests.server.scheduled import LOOKUP, MODELS, write_models

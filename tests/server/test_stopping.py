@@ -116,7 +116,7 @@ def test_the_death_of_the_json_process_costs_one_request_a_503(server):
 
     assert send().is_success
     children = psutil.Process(server.process.pid).children()
-    (helper,) = (child for child in children if "snoek_server.helper" in child.cmdline())
+    (helper,) = (child for child in children if "snoek_server.http_api.helper" in child.cmdline())
     helper.suspend()
     with ThreadPoolExecutor(1) as thread, open(f"/proc/{helper.pid}/fd/0", "rb") as pipe:  # noqa: PTH123
         reply = thread.submit(send)

@@ -11,8 +11,8 @@ from snoek_engine import BackendType, create_worker
 from snoek_proto import SnoekError
 from snoek_proto import messages as pb
 from snoek_server.backends import Hardware
-from snoek_server.discovery import Source
-from snoek_server.model_settings import read_model_settings
+from snoek_server.files.discovery import Source
+from snoek_server.files.model_settings import read_model_settings
 from snoek_server.repository.loading import load
 from snoek_server.triton import config as triton
 from snoek_server.triton.contract import load_as_declared

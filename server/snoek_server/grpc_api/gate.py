@@ -12,12 +12,12 @@ import grpc
 
 from snoek_proto import SnoekError
 from snoek_proto.grpc_codec import SERVICE
-from snoek_server.caller import CALLER, Caller
+from snoek_server.access.caller import CALLER, Caller
+from snoek_server.access.keys import Keys, Need
+from snoek_server.access.origins import Origins
 from snoek_server.grpc_api.calls import Context, Method, fail
 from snoek_server.grpc_api.patience import Patience
-from snoek_server.keys import Keys, Need
-from snoek_server.origins import Origins
-from snoek_server.visits import ID_HEADER, Observer
+from snoek_server.monitoring.visits import ID_HEADER, Observer
 
 _OPEN = {
     f"/{SERVICE}/ServerLive",

@@ -10,7 +10,7 @@ from snoek_proto import DeadlineExceeded, InvalidInput, grpc_codec
 from snoek_proto import messages as pb
 from snoek_proto.inference import InferReply, InferRequest, by_name
 from snoek_proto.joined import MAX_CALLS, MESSAGE_BYTES, read_group, read_stack
-from snoek_server.caller import CALLER
+from snoek_server.access.caller import CALLER
 from snoek_server.grpc_api.answers import Answers
 from snoek_server.grpc_api.calls import Context, parse
 from snoek_server.grpc_api.stream import MAX_UNSENT, MAX_UNSENT_BYTES, Stream

@@ -7,6 +7,9 @@ import grpc
 
 from snoek_proto.grpc_codec import SERVICE, SNOEK_SERVICE
 from snoek_proto.inference import MAX_REQUEST_BYTES
+from snoek_server.access.keys import Keys
+from snoek_server.access.origins import Origins
+from snoek_server.access.tls import Tls
 from snoek_server.grpc_api import piecewise, standard, unary
 from snoek_server.grpc_api.arrivals import Arrivals
 from snoek_server.grpc_api.calls import Method
@@ -15,11 +18,8 @@ from snoek_server.grpc_api.joined import JoinedStream
 from snoek_server.grpc_api.ordered import OrderedStream
 from snoek_server.grpc_api.patience import Patience
 from snoek_server.in_flight import InFlight
-from snoek_server.keys import Keys
-from snoek_server.origins import Origins
+from snoek_server.monitoring.visits import Observer
 from snoek_server.service import Service
-from snoek_server.tls import Tls
-from snoek_server.visits import Observer
 
 _STALLS_IN_A_MESSAGE = 4  # grpcio does not tell how much of a message has come
 _MOST_PENDING = 2**15

@@ -12,9 +12,9 @@ from grpc_reflection.v1alpha import reflection, reflection_pb2  # type: ignore[i
 from snoek_proto import InvalidInput, NotFound, SnoekError, Unauthenticated
 from snoek_proto import messages as pb
 from snoek_proto.grpc_codec import SERVICE, SNOEK_SERVICE
-from snoek_server.caller import CALLER
+from snoek_server.access.caller import CALLER
+from snoek_server.access.keys import HOW_TO_SEND
 from snoek_server.grpc_api.calls import Context, Method, fail, parse, unary
-from snoek_server.keys import HOW_TO_SEND
 from snoek_server.service import Service
 
 Health = health_pb2.HealthCheckResponse

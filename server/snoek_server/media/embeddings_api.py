@@ -12,7 +12,7 @@ from snoek_proto import InvalidInput, SnoekError
 from snoek_proto.inference import Array, InferReply, InferRequest
 from snoek_proto.media import TEXT
 from snoek_proto.rest_codec import Buffer
-from snoek_server.http_body import Bodies
+from snoek_server.http_api.body import Bodies
 from snoek_server.media.front import EMBEDDING, MAX_ITEMS, TOKEN_COUNT, Media
 from snoek_server.media.pooling import unit_length
 from snoek_server.repository import ServedModel

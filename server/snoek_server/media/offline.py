@@ -7,11 +7,11 @@ from snoek_engine import BackendType, BatchingPool, Model, WorkerConfig, create_
 from snoek_proto import InvalidInput
 from snoek_proto.inference import Array
 from snoek_proto.media import MEDIA_INPUTS
-from snoek_server.discovery import ModelFile
+from snoek_server.files.discovery import ModelFile
+from snoek_server.files.model_settings import read_model_settings
 from snoek_server.media.front import Media
 from snoek_server.media.loading import load_media, read_labels
 from snoek_server.media.running import Outputs, Unfinished, run_together
-from snoek_server.model_settings import read_model_settings
 from snoek_server.parameters import Options
 
 Labels = dict[str, list[str]]

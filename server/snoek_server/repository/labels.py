@@ -2,10 +2,10 @@
 
 from snoek_proto import TensorInfo, TensorsInfo
 from snoek_proto import messages as pb
-from snoek_server.discovery import ModelFile
-from snoek_server.model_files import is_inside
-from snoek_server.model_settings import Classes, ModelSettings
-from snoek_server.saved_files import read_text
+from snoek_server.files.discovery import ModelFile
+from snoek_server.files.model_files import is_inside
+from snoek_server.files.model_settings import Classes, ModelSettings
+from snoek_server.files.saved_files import read_text
 from snoek_server.settings import InvalidSettings
 
 

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple, Protocol, TypeVar
 
 from snoek_proto import InvalidInput, NotFound, Unavailable
 from snoek_server.backends import Hardware
-from snoek_server.discovery import ModelFile, Source
+from snoek_server.files.discovery import ModelFile, Source
 from snoek_server.python_models.calls import Calls
 from snoek_server.repository import loading
 from snoek_server.repository.plans import Plan, Version, make_plan

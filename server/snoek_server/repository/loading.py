@@ -7,10 +7,10 @@ from snoek_engine import BatchingPool, load_model
 from snoek_engine.loading.memories import Memory, problem_with
 from snoek_proto import TensorsInfo
 from snoek_server.backends import Hardware
-from snoek_server.discovery import ModelFile
+from snoek_server.files.discovery import ModelFile
+from snoek_server.files.model_files import external_weights
+from snoek_server.files.model_settings import ModelSettings, read_model_settings
 from snoek_server.media.loading import load_media, read_labels
-from snoek_server.model_files import external_weights
-from snoek_server.model_settings import ModelSettings, read_model_settings
 from snoek_server.python_models.pool import PythonPool
 from snoek_server.python_models.process import Answer
 from snoek_server.repository.labels import labels_of

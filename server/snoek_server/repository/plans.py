@@ -9,13 +9,13 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from snoek_proto import SnoekError
-from snoek_server.discovery import ModelFile
-from snoek_server.model_files import SIDE_FILES, external_weights
-from snoek_server.model_settings import read_model_settings
+from snoek_server.files.discovery import ModelFile
+from snoek_server.files.model_files import SIDE_FILES, external_weights
+from snoek_server.files.model_settings import read_model_settings
+from snoek_server.files.saved_files import as_saved
 from snoek_server.repository.served import ServedModel
 from snoek_server.repository.stamps import Stamp, is_current, stamp_of, usual_files
 from snoek_server.repository.sweeping import set_aside
-from snoek_server.saved_files import as_saved
 from snoek_server.settings import InvalidSettings
 
 PROCESS_BYTES = 64 * 2**20  # about what a Python model's process takes with numpy alone

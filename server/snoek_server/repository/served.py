@@ -9,9 +9,9 @@ from snoek_proto import messages as pb
 from snoek_proto.inference import CLASSES, Array, InferReply, InferRequest
 from snoek_proto.media import MEDIA_INPUTS
 from snoek_server.classification import classes_wanted, classify
-from snoek_server.discovery import ModelFile
+from snoek_server.files.discovery import ModelFile
+from snoek_server.files.model_settings import ModelSettings
 from snoek_server.media.front import Media
-from snoek_server.model_settings import ModelSettings
 from snoek_server.parameters import Options
 from snoek_server.python_models.pool import PythonPool
 

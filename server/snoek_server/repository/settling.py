@@ -5,8 +5,8 @@ import os
 from collections.abc import Iterable
 from pathlib import Path
 
-from snoek_server.discovery import ModelFile
-from snoek_server.model_files import SIDE_FILES
+from snoek_server.files.discovery import ModelFile
+from snoek_server.files.model_files import SIDE_FILES
 from snoek_server.repository.plans import Version
 from snoek_server.repository.stamps import Stamp, stamp_of
 

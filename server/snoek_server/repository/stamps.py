@@ -4,10 +4,10 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from snoek_server.discovery import ModelFile
-from snoek_server.model_files import MODULE_FILES, SIDE_FILES
-from snoek_server.model_settings import settings_files
-from snoek_server.saved_files import as_saved
+from snoek_server.files.discovery import ModelFile
+from snoek_server.files.model_files import MODULE_FILES, SIDE_FILES
+from snoek_server.files.model_settings import settings_files
+from snoek_server.files.saved_files import as_saved
 
 Stamp = dict[Path, tuple[int, int, int, int] | None]  # None for a file that is not there
 

@@ -6,7 +6,7 @@ import time
 
 from snoek_server import banner
 from snoek_server.backends import Hardware
-from snoek_server.discovery import Source
+from snoek_server.files.discovery import Source
 from snoek_server.repository.live import Repository
 from snoek_server.repository.sweeping import set_aside
 from snoek_server.settings import InvalidSettings, Settings

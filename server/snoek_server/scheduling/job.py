@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from snoek_engine import Request
 from snoek_proto.inference import Array, InferReply, InferRequest
-from snoek_server.caller import CALLER, acting_for
+from snoek_server.access.caller import CALLER, acting_for
 from snoek_server.scheduling.statistics import Reason
 
 if TYPE_CHECKING:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from queue import SimpleQueue
 
 from snoek_engine import BatchingPool, Pause
-from snoek_server.caller import Caller, acting_for
+from snoek_server.access.caller import Caller, acting_for
 from snoek_server.media.running import run_together
 from snoek_server.repository.served import Pool
 from snoek_server.scheduling.job import Job, Outputs

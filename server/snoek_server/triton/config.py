@@ -8,7 +8,7 @@ from typing import Any
 from google.protobuf import text_format
 
 from snoek_proto import messages as pb
-from snoek_server.saved_files import read_text
+from snoek_server.files.saved_files import read_text
 from snoek_server.settings import InvalidSettings
 
 FILE_NAME = "config.pbtxt"

@@ -16,7 +16,7 @@ import numpy as np
 from snoek_engine import Request
 from snoek_proto import DataType, InvalidInput, SnoekError, TensorInfo, Unavailable
 from snoek_proto.inference import Array, InferReply, InferRequest, size_of
-from snoek_server.caller import current_owner
+from snoek_server.access.caller import current_owner
 from snoek_server.parameters import MAX_NAME_LENGTH, Options
 from snoek_server.repository import ServedModel
 from snoek_server.scheduling.job import Done, Job, Outputs

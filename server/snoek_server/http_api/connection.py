@@ -9,7 +9,7 @@ import orjson
 from uvicorn.protocols.http.flow_control import FlowControl
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol, RequestResponseCycle
 
-from snoek_server.http_heads import head_text
+from snoek_server.http_api.heads import head_text
 
 _MAX_FRAMING_BYTES = 2**16
 _NOT_HTTP = (

@@ -13,13 +13,14 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 
 from snoek_proto import InvalidInput, rest_codec
 from snoek_proto.inference import TicketState
-from snoek_server import docs_page, metrics, openapi, repository_api
 from snoek_server.console import add_console
 from snoek_server.failures import error_body, failure_response
-from snoek_server.http_body import Bodies, binary_size
+from snoek_server.http_api import docs_page, openapi, repository_api
+from snoek_server.http_api.body import Bodies, binary_size
 from snoek_server.media import embeddings_api
+from snoek_server.monitoring import metrics
 from snoek_server.service import Service
-from snoek_server.tickets import Tickets
+from snoek_server.state.tickets import Tickets
 
 T = TypeVar("T")
 

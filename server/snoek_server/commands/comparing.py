@@ -5,8 +5,8 @@ from pathlib import Path
 from snoek_engine import WorkerConfig, create_worker, load_model
 from snoek_engine.samples import sample_inputs
 from snoek_server.backends import backend_named
-from snoek_server.discovery import model_path
-from snoek_server.tensor_files import read_inputs
+from snoek_server.commands.tensor_files import read_inputs
+from snoek_server.files.discovery import model_path
 from snoek_server.terminal import printable
 
 

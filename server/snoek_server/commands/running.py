@@ -34,9 +34,9 @@ def run(
     """Run a model once, on texts or on inputs from files."""
     from snoek_engine import load_model  # slow to import, and --help should not wait for these
     from snoek_proto.media import TEXT, TEXT_PAIR
-    from snoek_server import tensor_files
     from snoek_server.backends import backend_named
-    from snoek_server.discovery import model_path
+    from snoek_server.commands import tensor_files
+    from snoek_server.files.discovery import model_path
     from snoek_server.media.offline import run_once
     from snoek_server.parameters import options_of
 
@@ -68,7 +68,7 @@ def _shown(name: str, array: "Array", labels: list[str] | None) -> list[str]:
     import numpy as np
 
     from snoek_server.classification import classify
-    from snoek_server.tensor_files import plain
+    from snoek_server.commands.tensor_files import plain
 
     lines = np.array2string(plain(array), 100, threshold=200).split("\n")
     if labels and array.ndim == 2:

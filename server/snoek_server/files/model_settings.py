@@ -10,9 +10,9 @@ from typing import Annotated, Any, Literal, get_args
 
 from pydantic import BaseModel, ConfigDict, Field, PositiveInt, ValidationError
 
-from snoek_server.discovery import ModelFile
+from snoek_server.files.discovery import ModelFile
+from snoek_server.files.saved_files import as_saved, read_text
 from snoek_server.media.settings import ImageSettings, TextSettings
-from snoek_server.saved_files import as_saved, read_text
 from snoek_server.settings import InvalidSettings
 from snoek_server.triton import config as triton
 

@@ -9,7 +9,7 @@ from pathlib import Path
 from urllib.parse import quote
 
 from snoek_server.extras import needs_extra
-from snoek_server.model_files import MODULE_FILES, SIDE_FILES, external_weights
+from snoek_server.files.model_files import MODULE_FILES, SIDE_FILES, external_weights
 from snoek_server.settings import InvalidSettings
 
 _ADDRESS = re.compile(r"hf:/(\w[^/@]*/([^/@]+))(?:@([^/]+))?(?:/(.+))?", re.IGNORECASE)

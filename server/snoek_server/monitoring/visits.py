@@ -7,10 +7,10 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
 from snoek_proto.inference import InferReply
-from snoek_server.logs import RequestLog
+from snoek_server.monitoring.logs import RequestLog
 
 if TYPE_CHECKING:
-    from snoek_server.tracing import Trace, Tracer
+    from snoek_server.monitoring.tracing import Trace, Tracer
 
 ID_HEADER = "x-request-id"
 

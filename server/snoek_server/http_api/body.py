@@ -17,7 +17,7 @@ from snoek_proto import InvalidInput, TensorsInfo, TooLarge, rest_codec
 from snoek_proto.inference import MAX_REQUEST_BYTES, InferReply, InferRequest
 from snoek_proto.media import image_format
 from snoek_proto.rest_codec import Body, Buffer
-from snoek_server.helper import Helper
+from snoek_server.http_api.helper import Helper
 from snoek_server.in_flight import MODEST_BYTES, InFlight
 
 T = TypeVar("T")

@@ -10,11 +10,11 @@ from starlette.responses import Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from snoek_proto import SnoekError
-from snoek_server.caller import Caller, acting_for
+from snoek_server.access.caller import Caller, acting_for
+from snoek_server.access.keys import Keys, Need
+from snoek_server.access.origins import Origins
 from snoek_server.failures import failure_response
-from snoek_server.keys import Keys, Need
-from snoek_server.origins import Origins
-from snoek_server.visits import ID_HEADER, Observer
+from snoek_server.monitoring.visits import ID_HEADER, Observer
 
 _OPEN = {"/v2/health/live", "/v2/health/ready", "/", "/docs"}
 _STATIC_FOLDERS = ("/console/", "/docs/static/")

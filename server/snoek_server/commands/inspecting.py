@@ -23,7 +23,7 @@ def inspect(
 ) -> None:
     """Describe a model and how it would be served, or list all that keeps it from loading."""
     from snoek_engine import load_model  # slow to import, and --help should not wait for it
-    from snoek_server.discovery import model_path
+    from snoek_server.files.discovery import model_path
 
     with plain_errors():
         loaded = load_model(model := model_path(model))

@@ -6,7 +6,7 @@ from contextvars import ContextVar
 from typing import TYPE_CHECKING, NamedTuple
 
 if TYPE_CHECKING:
-    from snoek_server.visits import Visit
+    from snoek_server.monitoring.visits import Visit
 
 
 class Caller(NamedTuple):

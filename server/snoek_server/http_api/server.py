@@ -10,14 +10,14 @@ from starlette.types import ASGIApp
 from uvicorn.server import ServerState
 from uvloop.loop import SSLProtocol  # type: ignore[attr-defined]
 
-from snoek_server.fast_path import FastPath, Turn
-from snoek_server.http_body import Bodies
-from snoek_server.http_connection import Connection
-from snoek_server.http_gate import Gate
-from snoek_server.http_heads import head_reader
+from snoek_server.access.tls import Tls
+from snoek_server.http_api.body import Bodies
+from snoek_server.http_api.connection import Connection
+from snoek_server.http_api.fast_path import FastPath, Turn
+from snoek_server.http_api.gate import Gate
+from snoek_server.http_api.heads import head_reader
+from snoek_server.http_api.watchdog import Watchdog
 from snoek_server.service import Service
-from snoek_server.tls import Tls
-from snoek_server.watchdog import Watchdog
 
 _BACKLOG = 4096  # Linux's own limit
 _POLL_SECONDS = 0.02

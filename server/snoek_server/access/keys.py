@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from enum import Enum, auto
 
 from snoek_proto import PermissionDenied, Unauthenticated
-from snoek_server.caller import Caller
+from snoek_server.access.caller import Caller
 from snoek_server.settings import InvalidSettings
 
 HOW_TO_SEND = "Send it as 'Authorization: Bearer KEY'."

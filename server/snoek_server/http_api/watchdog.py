@@ -9,7 +9,7 @@ import math
 from collections.abc import Collection
 from dataclasses import dataclass
 
-from snoek_server.http_connection import Connection, Phase
+from snoek_server.http_api.connection import Connection, Phase
 
 LEAST_PROGRESS = 2**14  # bytes; less than this for `stall_seconds` is a stall
 

@@ -43,8 +43,8 @@ def bench(
     from snoek_engine.backends.cpu.stopwatch import peak_rate, time_steps
     from snoek_engine.samples import sample_inputs
     from snoek_server.backends import backend_named
-    from snoek_server.discovery import model_path
-    from snoek_server.tensor_files import read_inputs
+    from snoek_server.commands.tensor_files import read_inputs
+    from snoek_server.files.discovery import model_path
 
     config = WorkerConfig(threads=threads or available_cores(), precision=precision, seed=0)
     with plain_errors(), threadpool_limits(config.threads, "blas"):

@@ -14,7 +14,7 @@ import grpc
 import orjson
 
 from snoek_server import terminal
-from snoek_server.caller import CALLER
+from snoek_server.access.caller import CALLER
 
 Form = Literal["text", "json"]
 Fields = Mapping[str, object]

@@ -19,16 +19,16 @@ from snoek_engine import Request
 from snoek_proto import InvalidInput, NotFound, SnoekError, Unavailable
 from snoek_proto.inference import MAX_REQUEST_BYTES, InferReply, InferRequest, TicketState
 from snoek_proto.statuses import status_of
-from snoek_server.caller import current_owner
+from snoek_server.access.caller import current_owner
 from snoek_server.failures import public
 from snoek_server.parameters import MAX_NAME_LENGTH
 from snoek_server.repository import ServedModel
 from snoek_server.scheduling.job import Job
-from snoek_server.sequences import Sequences, Step, in_doubt
+from snoek_server.state.sequences import Sequences, Step, in_doubt
+from snoek_server.state.ticket_room import Claim, Room
 from snoek_server.store import ENTRY_BYTES, Budget, InDoubt, Transaction
 from snoek_server.store.interface import Duties, Watcher
 from snoek_server.store.records import Failure, Receipt, Submission, Ticket, digest_of
-from snoek_server.ticket_room import Claim, Room
 
 MAX_WAIT_SECONDS = 60  # proxies commonly drop a connection that is silent for longer
 MOST_TAKEOVERS = 5  # or a request that kills its replica would go on killing them

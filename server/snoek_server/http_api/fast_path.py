@@ -16,11 +16,11 @@ from typing import Any
 from snoek_proto.inference import InferReply, InferRequest
 from snoek_proto.rest_codec import decode_request, encode_reply
 from snoek_proto.rest_stacks import Stack, sort_into_stacks
-from snoek_server.caller import CALLER
+from snoek_server.access.caller import CALLER
 from snoek_server.failures import failure_response
-from snoek_server.http_body import Bodies, is_modest
-from snoek_server.http_connection import Connection, Phase
-from snoek_server.http_heads import (
+from snoek_server.http_api.body import Bodies, is_modest
+from snoek_server.http_api.connection import Connection, Phase
+from snoek_server.http_api.heads import (
     IN_BODY,
     MAX_HEAD_BYTES,
     Head,
@@ -29,9 +29,9 @@ from snoek_server.http_heads import (
     without_upgrade,
 )
 from snoek_server.media import embeddings_api
+from snoek_server.monitoring.visits import ID_HEADER, Observer, Visit
 from snoek_server.repository import Asleep
 from snoek_server.service import Service, Work
-from snoek_server.visits import ID_HEADER, Observer, Visit
 
 _SMALL_BYTES = 2**16  # of a body for which Python's own overhead matters more than a copy
 _MOST_AT_ONCE = 128  # of a model's requests: a crowd's stacks then have one size, of known cost

@@ -6,9 +6,9 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from snoek_server import hub
-from snoek_server.model_files import SIDE_FILES
-from snoek_server.saved_files import as_saved, composed
+from snoek_server.files import hub
+from snoek_server.files.model_files import SIDE_FILES
+from snoek_server.files.saved_files import as_saved, composed
 from snoek_server.settings import InvalidSettings
 from snoek_server.triton import config as triton
 

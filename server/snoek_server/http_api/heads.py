@@ -11,9 +11,9 @@ from uvicorn.protocols.http.httptools_impl import STATUS_LINE
 
 from snoek_proto import SnoekError
 from snoek_proto.rest_codec import JSON_LENGTH_HEADER, reply_headers
-from snoek_server.caller import Caller
-from snoek_server.http_body import binary_size
-from snoek_server.http_gate import Gate
+from snoek_server.access.caller import Caller
+from snoek_server.http_api.body import binary_size
+from snoek_server.http_api.gate import Gate
 from snoek_server.in_flight import MODEST_BYTES
 
 MAX_HEAD_BYTES = 4096

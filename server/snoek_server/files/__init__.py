@@ -1,0 +1,1 @@
+"""Finds models and their settings, in a folder or on the hub."""

@@ -1,0 +1,1 @@
+"""What outlives a request: tickets and sequences."""
