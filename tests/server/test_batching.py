@@ -213,7 +213,7 @@ def test_the_largest_parameters_are_taken(one_thread):
     ("text", "message"),
     {
         "max_batch = 8": "unknown key 'max_batch'. Did you mean 'max_batch_size'",
-        "Workers = 8": "Did you mean 'workers'",
+        "Wrokers = 8": "Did you mean 'workers'",
         "zzz = 8": "the keys are versions, backend",
         "text = {poling = 'cls'}": "unknown key 'text.poling'. Did you mean 'pooling'",
         "image = {size = {hight = 8}}": "unknown key 'image.size.hight'. Did you mean 'height'",
