@@ -62,14 +62,14 @@ def growth() -> None:
     """The largest shape comes first, so that the arena has its size."""
     me, rng = psutil.Process(), np.random.default_rng(0)
     config = WorkerConfig(threads=1)
-    worker = create_worker(load_model(MODELS / "digits/1/model.onnx"), "cpu", config)
-    [(name, image)] = sample("digits").items()
-    images, sizes = image.repeat(SHAPES, axis=0), []
+    worker = create_worker(load_model(MODELS / "policy/1/model.onnx"), "cpu", config)
+    [(name, row)] = sample("policy").items()
+    batch, sizes = row.repeat(SHAPES, axis=0), []
     for done, rows in enumerate([SHAPES, *(1 + rng.permutation(SHAPES - 1))], 1):
-        worker.execute_and_wait({name: images[:rows]})
+        worker.execute_and_wait({name: batch[:rows]})
         if done % (SHAPES // 5) == 0:
             sizes.append(f"{megabytes(me):.0f}")
-    print(f"\ndigits, MB after each {SHAPES // 5} new shapes: {', '.join(sizes)}")
+    print(f"\npolicy, MB after each {SHAPES // 5} new shapes: {', '.join(sizes)}")
 
     model, workers, sizes = load_model(MODELS / "resnet50/1/model.onnx"), [], []
     for _ in range(WORKERS):
