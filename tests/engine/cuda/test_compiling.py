@@ -53,7 +53,7 @@ def test_every_kernel_compiles_without_a_warning(architecture):
         _, program = nvrtc.nvrtcCreateProgram(source.code.encode(), source.file.encode(), 0, [], [])
         options = [option.encode() for option in (*source.options, f"-arch={architecture}")]
         (status,) = nvrtc.nvrtcCompileProgram(program, len(options), options)
-        log = b" " * nvrtc.nvrtcGetProgramLogSize(program)[1]
+        log = bytearray(nvrtc.nvrtcGetProgramLogSize(program)[1])
         nvrtc.nvrtcGetProgramLog(program, log)
         nvrtc.nvrtcDestroyProgram(program)
         assert (status, log.decode().strip("\0 ")) == (0, ""), source
