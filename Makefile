@@ -5,7 +5,7 @@ RAY_VENV ?= $(VENV)/ray
 MODELS ?= examples/models
 
 BIN = $(VENV)/bin
-INSTALL = $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable
+INSTALL = $(BIN)/python -m pip install --constraint constraints.txt --editable
 TESTED_CUDA = cuda-toolkit==13.0.2 cupy-cuda13x==14.2.0 nvidia-cudnn-cu13==9.19.0.56
 
 .PHONY: serve test lint format soak benchmark benchmark-serving corpus oracles gpu clients image-check ray-check proto constraints

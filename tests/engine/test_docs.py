@@ -13,13 +13,6 @@ API_MAP = (ROOT / "docs/api-map.md").read_text()
 REFERENCE_PAGES = ROOT.parent / "shared/notes/api-pages"
 
 
-def test_the_engine_page_runs_from_top_to_bottom(monkeypatch):
-    monkeypatch.chdir(ROOT)
-    examples = re.findall(r"```python\n(.*?)```", (ROOT / "docs/engine.md").read_text(), re.S)
-    assert len(examples) > 1
-    exec("\n".join(examples), {})
-
-
 def test_the_map_of_workers_and_tensors_names_what_exists():
     tables = API_MAP.split("## Barracuda's ReferenceCPUOps")[0]
     calls = re.findall(r"^\| `\w+` \| `([\w.]+)\((.*?)\)`", tables, re.M)

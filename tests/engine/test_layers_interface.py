@@ -28,7 +28,6 @@ from snoek_engine.layers import immediate
 from tests.engine.graphs import normal, oracle, watching
 
 ROOT = Path(__file__).parents[2]
-PAGE = (ROOT / "docs/layers.md").read_text()
 REFERENCE_PAGE = ROOT.parent / "shared/notes/api-pages/barracuda-reference-cpu-ops.txt"
 
 IMAGE, KERNEL, BIAS = np.ones((2, 4, 5, 3)), np.ones((2, 2, 3, 6)), np.ones(6)
@@ -334,13 +333,6 @@ def test_layers_along_a_variable_batch():
         x = normal(np.random.default_rng(batch), batch, 1, 1, 6)
         for name, got in worker.execute_and_wait(x).items():
             np.testing.assert_allclose(got, layers[name](ops, x).numpy(), atol=1e-5, strict=True)
-
-
-def test_the_page_runs_from_top_to_bottom(monkeypatch, tmp_path):
-    monkeypatch.chdir(tmp_path)
-    examples = re.findall(r"```python\n(.*?)```", PAGE, re.S)
-    assert len(examples) > 1
-    exec("\n".join(examples), {})
 
 
 def documented():

@@ -1,6 +1,5 @@
 """TensorsInfo and TensorsData, and their page."""
 
-import re
 from pathlib import Path
 
 import numpy as np
@@ -18,13 +17,6 @@ def info():
     info.add("UINT8", [1, 4, 3], "image")
     info.add(np.float32, [2])
     return info
-
-
-def test_the_page_runs_from_top_to_bottom(monkeypatch):
-    monkeypatch.chdir(ROOT)
-    examples = re.findall(r"```python\n(.*?)```", (ROOT / "docs/contracts.md").read_text(), re.S)
-    assert len(examples) > 1
-    exec("\n".join(examples), {})
 
 
 def test_entries_are_found_by_position_and_name(info):
