@@ -32,6 +32,12 @@ def test_every_form_of_input(client, given, more):
     assert (reply.model, reply.object) == ("embed", "list")
 
 
+def test_a_server_with_no_embedding_model_says_so(server):
+    reply = server.http.post("/v1/embeddings", json={"input": "a"})
+    assert reply.status_code == 400
+    assert reply.json()["error"]["message"].startswith("No loaded model gives embeddings")
+
+
 def test_dimensions_are_cut_and_normalised_again(client):
     reply = client.embeddings.create(model="owner/embed", input=TEXTS, dimensions=3)
     assert_allclose(vectors(reply), unit(EXPECTED[:, :3]), atol=1e-5)

@@ -66,7 +66,9 @@ def _model_for(asked: Embeddings, service: Service) -> str:
     if asked.model:
         return asked.model.rpartition("/")[2]
     fitting = _embedding_models(service.models())
-    if len(fitting) != 1:
+    if not fitting:
+        raise InvalidInput("No loaded model gives embeddings; see docs/text.md for what one needs.")
+    if len(fitting) > 1:
         raise InvalidInput(f"'model' needs one of the embedding models {fitting}.")
     return fitting[0]
 
