@@ -7,16 +7,18 @@ MODELS ?= examples/models
 BIN = $(VENV)/bin
 INSTALL = $(BIN)/python -m pip install --constraint constraints.txt --editable
 TESTED_CUDA = cuda-toolkit==13.0.2 cupy-cuda13x==14.2.0 nvidia-cudnn-cu13==9.19.0.56
+ALONE = tests/server/test_scheduler.py
 
 .PHONY: serve test lint format soak benchmark benchmark-serving corpus oracles gpu clients image-check ray-check proto constraints
 
 serve: $(VENV)/.installed
 	$(BIN)/snoek serve "$(MODELS)"
 
-# The tests of servers count threads and wait for deadlines, so they have the machine to themselves.
+# The tests of a file share its servers. Those that count a server's threads need a quiet machine.
 test: $(VENV)/.installed-dev
 	$(BIN)/python -m pytest tests/engine --numprocesses 2 --dist worksteal
-	$(BIN)/python -m pytest --ignore tests/engine
+	$(BIN)/python -m pytest --ignore tests/engine --ignore $(ALONE) --numprocesses 2 --dist loadfile
+	$(BIN)/python -m pytest $(ALONE)
 
 lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check
