@@ -13,5 +13,6 @@ def needs_extra(extra: str, purpose: str) -> Iterator[None]:
         yield
     except ModuleNotFoundError as error:
         raise InvalidSettings(
-            f"{purpose} needs the package {error.name!r}. Run: pip install 'snoek[{extra}]'"
+            f"{purpose} needs the package {error.name!r}. "
+            f"In Snoek's checkout, run: pip install -e '.[{extra}]'"
         ) from None

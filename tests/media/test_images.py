@@ -269,7 +269,7 @@ def test_a_missing_extra_is_named(folder, tmp_path):
     (tmp_path / "photo").write_bytes(PHOTO)
     command = [SNOEK, "run", folder / "colours/model.onnx", tmp_path / "photo"]
     ended = subprocess.run(command, env=environment(PYTHONPATH=str(tmp_path)), capture_output=True)
-    assert b"pip install 'snoek[media]'" in ended.stderr
+    assert b"pip install -e '.[media]'" in ended.stderr
 
 
 def test_a_thin_strip_cannot_grow_without_bound(run):

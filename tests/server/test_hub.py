@@ -113,5 +113,5 @@ def test_no_file_is_guessed_at(files, wanted, says):
 
 
 def test_a_missing_extra_gives_its_install_command():
-    with pytest.raises(SnoekError, match=r"pip install 'snoek\[hub\]'"), needs_extra("hub", "It"):
+    with pytest.raises(SnoekError, match=r"-e '\.\[hub\]'"), needs_extra("hub", "It"):
         import a_package_that_is_not_installed  # noqa: F401
