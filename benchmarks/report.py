@@ -76,7 +76,7 @@ def measure(case: Case, terms: Terms) -> Iterator[Row]:
         contenders[PEERS[1]] = open_vino
     except RuntimeError as error:
         warn(f"{PEERS[1]} cannot run {case.name}: {' '.join(str(error).split())[:200]}")
-    for position, (name, feeds, unseen) in enumerate(case.samples):
+    for name, feeds, unseen in case.samples:
         errors = checker.errors(contenders, feeds)
         times = timing.latencies(contenders, feeds, seconds)
         ratio = min(times[peer] for peer in PEERS if peer in times) / times[OURS]
@@ -86,7 +86,9 @@ def measure(case: Case, terms: Terms) -> Iterator[Row]:
             *(milliseconds(times[e]) if e in times else "-" for e in (OURS, *PEERS)),
             f"{ratio:.2f}",
             # On a longer run it would be lost in the noise.
-            "" if position else f"{timing.new_shape_cost(contenders[OURS], unseen) * 1e3:.2f}",
+            f"{timing.new_shape_cost(contenders[OURS], unseen) * 1e3:.2f}"
+            if name == "single"
+            else "",
             *(f"{errors[e]:.0e}" if e in errors else "-" for e in (OURS, PEERS[1])),
         )
         limit = max(checker.tolerance.limit(errors[PEERS[0]]), FAST * (precision == "fast"))

@@ -12,7 +12,7 @@ from snoek_engine.backends.cpu.toom_cook import PAIRS, error_growth
 from snoek_engine.backends.planned.arena import rounded_up
 
 MOST_ERROR_GROWTH = 20  # 50 is 3% faster, but brought a detector near 1e-4 of its largest output
-MOST_AUDIO_ERROR_GROWTH = 7  # in wide 1-D layers, whose errors speech models amplify
+MOST_AUDIO_ERROR_GROWTH = 1.5  # in wide 1-D layers, whose errors speech models amplify
 # With fewer channels the input is a mask or a raw signal, whose silence must stay exactly 0.
 LEAST_DEPTH, LEAST_AUDIO_DEPTH = 3, 8
 MOST_TAPS = 1024  # transforming the weights takes time that grows with their square
