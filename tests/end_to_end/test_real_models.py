@@ -93,7 +93,9 @@ def test_the_cpu_backend_serves_them(zoo):
 
 
 def test_the_printed_curl_lines_work(zoo):
-    assert [json.loads(shell(line))["model_name"] for line in zoo.curl_lines] == sorted(NAMES)
+    replies = [json.loads(shell(line)) for line in zoo.curl_lines]
+    # An embedding model's line calls OpenAI's route.
+    assert [reply.get("model_name") or reply["model"] for reply in replies] == sorted(NAMES)
 
 
 @pytest.mark.parametrize("token", [30522, -30523, 2**40])
